@@ -1,0 +1,44 @@
+"""Tercet turns a folder of videos, sounds or pictures into an encoder, and proves that it learned."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tercet.errors import MediaError, TercetError, TrainingError
+
+if TYPE_CHECKING:
+    from tercet.api.demonstration import demo as demo
+    from tercet.api.footage import batches as batches
+    from tercet.api.footage import pack as pack
+    from tercet.api.inspection import check as check
+    from tercet.api.scoring import evaluate as evaluate
+    from tercet.api.training import import_weights as import_weights
+    from tercet.api.training import pretrain as pretrain
+    from tercet.inference.encoder import load as load
+    from tercet.media.clip import read_clip as read_clip
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `tercet --help` does not wait for PyTorch.
+_HOMES = {
+    "batches": "api.footage",
+    "check": "api.inspection",
+    "demo": "api.demonstration",
+    "evaluate": "api.scoring",
+    "import_weights": "api.training",
+    "load": "inference.encoder",
+    "pack": "api.footage",
+    "pretrain": "api.training",
+    "read_clip": "media.clip",
+}
+__all__ = ["MediaError", "TercetError", "TrainingError"]
+__all__.extend(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tercet' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"tercet.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

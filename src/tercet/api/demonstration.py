@@ -1,0 +1,33 @@
+"""`demo`: the whole job in a few minutes, on generated scenes or on the user's own files."""
+
+from pathlib import Path
+from typing import Any
+
+from tercet.api.arguments import PathLike
+from tercet.api.scoring import evaluate
+from tercet.api.training import pretrain
+from tercet.console import say
+from tercet.data.catalog import open_catalog
+from tercet.data.items import TRAIN
+from tercet.scenes import write_scenes
+from tercet.storage import cache_folder, digest
+
+
+def demo(
+    data: PathLike | None = None, *, out: PathLike | None = None, minutes: float = 2.5, device: str | None = None
+) -> dict[str, Any]:
+    """Pretrain a tiny model and score it. Without DATA, it first writes 360 short scenes to learn from."""
+    name = "demo"
+    if data is None:
+        data = cache_folder("scenes")
+        say(f"The demo's scenes are in {data}.")
+        write_scenes(data)
+    else:
+        name = f"demo-{Path(data).absolute().name}-{digest(str(Path(data).absolute()))[:6]}"
+    result = pretrain(data, out or Path("runs") / name, size="tiny", minutes=minutes, device=device)
+    # Without a labelled test part, the verdict's held-out files are the only fair ones to score on.
+    catalog = open_catalog(data)
+    tested = any(item.labels and item.roles[0] != TRAIN for item in catalog.items)
+    modalities = result["modalities"] if tested else []
+    scores = {m: evaluate(result["run"], data, modality=m, split=catalog.splits[0], device=device) for m in modalities}
+    return {**result, "data": str(data), "knn": scores}

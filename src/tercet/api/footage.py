@@ -1,0 +1,120 @@
+"""From a user's folder to training data: `pack` and `batches`, and what `pretrain` shares with them."""
+
+import os
+import shutil
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tercet.api.arguments import PathLike, check_workers, requested_recipe
+from tercet.console import say
+from tercet.data.catalog import open_catalog
+from tercet.data.codec import Format
+from tercet.data.corpus import Corpus
+from tercet.data.inputs import fit_inputs, with_classes
+from tercet.data.items import TRAIN, Catalog, Item, Skipped, causes, tell_skipped, usable
+from tercet.data.loader import Batch, Loader
+from tercet.data.packing import build_pack, describe_pack, list_packs, pack_if_it_pays
+from tercet.data.scanning import scan
+from tercet.data.splitting import pieces
+from tercet.errors import TercetError
+from tercet.hardware import pick_device
+from tercet.recipes.loading import Overrides
+from tercet.recipes.settings import Recipe
+from tercet.train.sizing import auto_size
+
+
+class Footage(NamedTuple):
+    recipe: Recipe  # less any input that the files lack
+    items: list[Item]
+    skipped: list[Skipped]
+    split: dict[str, int]  # files by role
+
+
+def training_footage(catalog: Catalog, recipe: Recipe, workers: int | None, split: str | int | None = None) -> Footage:
+    """The usable files of the training part."""
+    roles = catalog.roles(catalog.splits[0] if split is None else str(split))
+    counts = dict(Counter(roles))
+    others = ", ".join(f"{count} {role}" for role, count in counts.items() if role != TRAIN)
+    if TRAIN not in counts:
+        raise TercetError(f"{catalog.root} has no training files, only {others}, which are never trained on.")
+    say(
+        f"Split found: {counts[TRAIN]} train, {others}. Only train is used."
+        if others
+        else f"No split found: all {len(roles)} files are for training."
+    )
+    scanned = scan(catalog.root, catalog.items, workers)
+    reserved = {(item.fingerprint, item.start) for item, role in zip(scanned, roles, strict=True) if role != TRAIN}
+    items = [item for item, role in zip(scanned, roles, strict=True) if role == TRAIN]
+    recipe = fit_inputs(recipe, items)
+    items, skipped = usable(items, recipe.modalities, recipe.takes_stills)
+    if recipe.method.kind == "supervised":
+        skipped += [Skipped(item.path, "it has no label") for item in items if not item.labels]
+        items = [item for item in items if item.labels]
+        recipe = with_classes(recipe, items) if items else recipe
+    copies = {item.path for item in scanned if (item.fingerprint, item.start) in reserved}
+    skipped += [
+        Skipped(item.path, "it is a copy of a validation or test file") for item in items if item.path in copies
+    ]
+    if not (items := [item for item in items if item.path not in copies]):
+        raise TercetError(f"Nothing in {catalog.root} can train the recipe {recipe.name}: {causes(skipped)}.")
+    tell_skipped(skipped, "--json")
+    if len(recipe.modalities) == 2 and len(skipped) > len(items):
+        say("To train on files that have only one of the two, add --set sound=null or --set picture=null.")
+    return Footage(recipe, items, skipped, counts)
+
+
+def pack(
+    data: PathLike | None = None,
+    *,
+    recipe: PathLike = "crisscross",
+    size: str = "auto",
+    set: Overrides = (),
+    workers: int | None = None,
+    device: str | None = None,
+    list: bool = False,
+    clear: bool = False,
+) -> dict[str, Any]:
+    """Build the fast cache of DATA for a recipe; or list or clear the packs of DATA, or of all data."""
+    check_workers(workers)
+    if list or clear:
+        packs = list_packs(None if data is None else Path(os.path.abspath(Path(data).expanduser())))  # noqa: PTH100
+        for entry in packs if clear else ():
+            shutil.rmtree(entry["folder"])
+        return {"packs": packs, "cleared": clear}
+    if data is None:
+        raise TercetError("Give the folder to pack, or --list or --clear.")
+    catalog = open_catalog(data)
+    auto = auto_size(pick_device(device), len(catalog.items))
+    footage = training_footage(catalog, requested_recipe(recipe, size, set, auto), workers)
+    if (shards := build_pack(catalog.root, footage.items, Format.of(footage.recipe), workers)) is None:
+        say("Pictures are quick to read as they are, so there is nothing to pack.")
+    packs = [describe_pack(shards.folder)] if shards else []
+    return {"packs": packs, "cleared": False, "skipped": [entry._asdict() for entry in footage.skipped]}
+
+
+def batches(
+    data: PathLike,
+    recipe: PathLike = "crisscross",
+    size: str = "paper",
+    batch_size: int = 32,
+    workers: int = 0,
+    pack: bool = True,
+    *,
+    seed: int | None = None,
+    set: Overrides = (),
+    device: str | None = None,
+) -> Iterator[Batch]:
+    """Endless batches of DATA's training part, decoded and fully augmented, on `device`.
+
+    "video" is [views, B, 3, T, H, W], "audio" is [views, B, 1, mels, frames], and "item" [B] tells items apart.
+    """
+    check_workers(workers)
+    catalog, where = open_catalog(data), pick_device(device)
+    settings = {"train.batch_size": batch_size, "train.accumulate": 1, "seed": seed}
+    auto = auto_size(where, len(catalog.items))
+    footage = training_footage(catalog, requested_recipe(recipe, size, set, auto, settings), None)
+    shards = pack_if_it_pays(catalog.root, footage.items, footage.recipe, None) if pack else None
+    corpus = Corpus(catalog.root, pieces(footage.items, footage.recipe), shards)
+    return Loader(footage.recipe, corpus, where, workers).batches()

@@ -1,0 +1,40 @@
+"""`check`: which files are usable, and why the others are not."""
+
+from collections import Counter
+from typing import Any
+
+from tercet.api.arguments import PathLike, check_workers
+from tercet.data.catalog import all_media
+from tercet.data.inputs import fit_inputs
+from tercet.data.items import Item, obstacle
+from tercet.data.scanning import scan
+from tercet.recipes.loading import load_recipe
+
+
+def check(data: PathLike, *, recipe: PathLike = "crisscross", workers: int | None = None) -> dict[str, Any]:
+    """Describe every media file in DATA, and say whether `recipe` can train on it."""
+    check_workers(workers)
+    settings, catalog = load_recipe(recipe), all_media(data)
+    items = scan(catalog.root, catalog.items, workers)
+    settings = fit_inputs(settings, items)
+
+    def describe(item: Item) -> dict[str, Any]:
+        why_not = obstacle(item, settings.modalities, settings.takes_stills)
+        return {
+            "path": item.path,
+            "status": item.info.status,
+            "cause": item.info.cause or why_not,
+            "usable": not why_not,
+            "duration": item.info.duration,
+            "width": item.info.width or None,
+            "height": item.info.height or None,
+        }
+
+    files = [describe(item) for item in items]
+    return {
+        "root": str(catalog.root),
+        "recipe": settings.name,
+        "files": files,
+        "counts": dict(Counter(file["status"] for file in files).most_common()),
+        "usable": sum(file["usable"] for file in files),
+    }

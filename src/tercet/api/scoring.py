@@ -1,0 +1,113 @@
+"""`evaluate`: score an encoder on labelled data, beside the untrained network."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tercet.api.arguments import Classes, PathLike, check_workers
+from tercet.data.catalog import open_catalog
+from tercet.data.items import Item, tell_skipped, usable
+from tercet.data.scanning import scan
+from tercet.errors import TercetError, suggest
+from tercet.evaluation import frozen
+from tercet.evaluation.bench import TRAINED, UNTRAINED, Bench
+from tercet.evaluation.metrics import Outcome
+from tercet.evaluation.summary import summarise
+from tercet.evaluation.task import make_task
+from tercet.evaluation.trained import classifier
+from tercet.hardware import pick_device
+from tercet.inference.encoder import pick_modality
+from tercet.recipes.evaluation import load_evaluation
+from tercet.recipes.loading import Overrides, without
+from tercet.recipes.settings import Recipe
+from tercet.runs.model_file import load_model
+
+
+def evaluate(
+    run: PathLike,
+    data: PathLike,
+    *,
+    protocol: str = "knn",
+    modality: str | None = None,
+    preset: str | None = None,
+    labels: PathLike | None = None,
+    split: str | int | None = None,
+    classes: Classes | None = None,
+    out: PathLike | None = None,
+    control: bool = True,
+    set: Overrides = (),
+    workers: int | None = None,
+    device: str | None = None,
+) -> dict[str, Any]:
+    """`run` is a run folder, its model file, or "timm/NAME". Accuracies are percentages."""
+    check_workers(workers)
+    keep = None if out is None else Path(out).expanduser().absolute()
+    protocols: dict[str, Callable[[Bench, str], list[Outcome]]] = {
+        "knn": frozen.knn,
+        "svm": frozen.svm,
+        "logistic": frozen.logistic,
+        "retrieval": frozen.retrieval,
+        "linear": partial(classifier, frozen=True, out=keep),
+        "finetune": partial(classifier, frozen=False, out=keep),
+    }
+    if protocol not in protocols:
+        raise TercetError(f"There is no protocol '{protocol}'. {suggest(protocol, protocols)}")
+    if keep and protocol not in ("linear", "finetune"):
+        raise TercetError(f"--out keeps the model that linear or finetune trains, and {protocol} trains none.")
+    settings, where = load_evaluation(protocol, preset, set), pick_device(device)
+    from_timm = os.fspath(run).startswith("timm/") and not Path(run).exists()
+    if from_timm:
+        from tercet.runs.pretrained import timm_model, timm_recipe  # timm takes a second to import
+
+        model, recipe = None, timm_recipe(os.fspath(run))
+    else:
+        model = load_model(run)
+        recipe = model.recipe
+    settings.applied_to(recipe)  # a mistyped setting should not wait for the scan
+
+    catalog = open_catalog(data, labels, classes)
+    if not (labelled := [item for item in catalog.items if item.labels]):
+        raise TercetError(f"{data} has no labels. Sort it into a folder per class, or give --labels a table.")
+    named = _named_modalities(recipe, modality)
+    scanned = scan(catalog.root, labelled, workers)
+    catalog = dataclasses.replace(catalog, items=scanned + [item for item in catalog.items if not item.labels])
+    modalities = named or _fitting_modalities(recipe, scanned, protocol == "retrieval", [*settings.pool])
+    if model is None:
+        model = timm_model(
+            recipe if len(modalities) == 2 else without(recipe, "sound" if "video" in modalities else "picture")
+        )
+    task = make_task(catalog, modalities, None if split is None else str(split), model.trained_on)
+    tell_skipped(task.skipped, "--json")
+
+    bench = Bench(model, task, modalities, settings, where, workers, control)
+    outcomes = {network: protocols[protocol](bench, network) for network in bench.methods}
+    stills = all(item.info.still for item in task.items)
+    return {
+        "protocol": protocol,
+        "preset": preset or "default",
+        "modality": "both" if len(modalities) == 2 else "image" if stills else modalities[0],
+        "layout": catalog.layout,
+        "missing": len(catalog.missing),
+        "run": keep and str(keep),
+        **summarise(bench.task, outcomes[TRAINED], outcomes.get(UNTRAINED)),
+    }
+
+
+def _named_modalities(recipe: Recipe, name: str | None) -> list[str]:
+    names = ("video", "audio", "image", "both")
+    if name is not None and name not in names:
+        raise TercetError(f"There is no modality '{name}'. {suggest(name, names)}")
+    return [pick_modality(recipe, each) for each in (names[:2] if name == "both" else [name] if name else [])]
+
+
+def _fitting_modalities(recipe: Recipe, items: Sequence[Item], retrieving: bool, pooled: Sequence[str]) -> list[str]:
+    """Those that the preset is for; or else the one that most files have. Retrieval takes both if all files do."""
+    if named := [modality for modality in recipe.modalities if modality in pooled]:
+        return named
+    counts = {modality: len(usable(items, [modality], stills=True)[0]) for modality in recipe.modalities}
+    best = max(counts, key=counts.__getitem__)
+    both = retrieving and len(usable(items, recipe.modalities, stills=True)[0]) == counts[best]
+    return list(recipe.modalities) if both else [best]

@@ -1,0 +1,1 @@
+"""Batched tensor operations, the pipelines built from them, and the log-mel."""

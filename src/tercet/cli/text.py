@@ -1,0 +1,75 @@
+"""Results as a person reads them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+Result = dict[str, Any]
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _range(pair: Sequence[float], sign: str = "") -> str:
+    return f"{pair[0]:{sign}.1f} to {pair[1]:{sign}.1f}"
+
+
+def check(result: Result) -> str:
+    flagged = [file for file in result["files"] if not file["usable"] or file["status"] == "partial"]
+    lines = [f"{file['path']}: {file['status']}, {file['cause']}" for file in flagged]
+    counts = ", ".join(f"{count} {status}" for status, count in result["counts"].items())
+    return "\n".join(
+        [*lines, f"{len(result['files'])} files: {counts}. {result['recipe']} can use {result['usable']}."]
+    )
+
+
+def pack(result: Result) -> str:
+    from tercet.console import size_text
+
+    rows = [[size_text(entry["bytes"]), entry["data"], entry["folder"]] for entry in result["packs"]]
+    if not rows:
+        return "No packs."
+    return ("Deleted:\n" if result["cleared"] else "") + _table([["size", "data", "pack"], *rows])
+
+
+def pretrain(result: Result) -> str:
+    verdict = result["verdict"]
+    rows = [
+        [s["name"], f"{s['trained']:.1f}", f"{s['untrained']:.1f}", _range(s["gain_interval"], "+"), s["outcome"]]
+        for s in verdict["scores"]
+    ]
+    table = [_table([["held-out score (%)", "trained", "untrained", "gain", ""], *rows])] if rows else []
+    return "\n".join([verdict["summary"], *table, f"The run is in {result['run']}."])
+
+
+def evaluate(result: Result) -> str:
+    untrained = result["untrained_metrics"]
+    rows = [
+        [name, f"{value:.1f}", _range(result["intervals"][name]), f"{untrained[name]:.1f}" if name in untrained else ""]
+        for name, value in result["metrics"].items()
+    ]
+    splits = f", mean of {len(result['splits'])} splits" if len(result["splits"]) > 1 else ""
+    lines = [
+        "{protocol} on {modality}: {items} test items, {skipped} skipped".format(**result) + splits,
+        _table([["score (%)", "trained", "95% interval", "untrained"], *rows]),
+    ]
+    if result.get("chosen"):
+        lines.append("Chosen on held-out training files: " + ", ".join(f"{value:g}" for value in result["chosen"]))
+    if result.get("run"):
+        lines.append(f"The classifier is in {result['run']}.")
+    return "\n".join([*lines, *result["warnings"]])
+
+
+def demo(result: Result) -> str:
+    rows = [
+        [modality, f"{score['top1']:.1f}", _range(score["ci95"]), f"{score['untrained_top1']:.1f}"]
+        for modality, score in result["knn"].items()
+        if score["top1"] is not None
+    ]
+    table = ["k-NN accuracy on the test files:", _table([["%", "trained", "95% interval", "untrained"], *rows])]
+    return "\n".join([pretrain(result), *(table if rows else [])])
+
+
+def imported(result: Result) -> str:
+    return f"Imported the {' and '.join(result['modalities'])} weights into {result['run']}."

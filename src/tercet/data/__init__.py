@@ -1,0 +1,1 @@
+"""From a folder to batches: catalog, pack, time sampling and loading."""

@@ -1,0 +1,122 @@
+"""From what a user points at to a catalog: a known dataset, a table of labels, or plain folders."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from tercet.console import say
+from tercet.data.folders import fold, from_folders, is_media, walk
+from tercet.data.items import Catalog, Item
+from tercet.data.labels import from_table
+from tercet.data.layouts import recognise
+from tercet.data.tree import Tree, read_text
+from tercet.errors import TercetError, suggest
+
+PathLike = str | os.PathLike[str]
+_TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods")
+
+
+def existing(path: PathLike) -> Path:
+    """The absolute path, with any links left as they are."""
+    found = Path(os.path.abspath(Path(path).expanduser()))  # noqa: PTH100
+    if not found.exists():
+        raise TercetError(f"{path} does not exist.")
+    return found
+
+
+def all_media(data: PathLike) -> Catalog:
+    """Every media file in a folder, whatever its lists say; or a single file."""
+    path = existing(data)
+    if not path.is_dir():
+        return Catalog(path.parent, [Item(path.name)])
+    return _plain(path, sorted(filter(is_media, walk(path))))
+
+
+def _plain(root: Path, media: Sequence[str]) -> Catalog:
+    if not media:
+        raise TercetError(f"{root} holds no video, sound or picture files.")
+    return from_folders(root, media)
+
+
+def open_catalog(
+    data: PathLike, labels: PathLike | None = None, classes: PathLike | Sequence[str] | None = None
+) -> Catalog:
+    """`data` is a folder, a table, or one media file. `labels` is a table, or a dataset's list or folder of lists."""
+    root, given = existing(data), None if labels is None else existing(labels)
+    if not root.is_dir():
+        if root.suffix.lower() not in _TABLES:
+            return all_media(root)
+        root, given = root.parent, root
+    files = sorted(walk(root))
+    media = [path for path in files if is_media(path)]
+    if given is None:
+        tree = Tree(root, media, (root / path for path in files if not is_media(path)))
+        tables = [path for path in tree.lists(r"labels\.[ct]sv") if path.parent == root]
+        catalog = from_table(tree, tables[0]) if tables else recognise(tree) or _plain(root, media)
+    else:
+        catalog = _as_listed(root, media, given)
+    if catalog.layout != "folders":
+        _tell_coverage(catalog, media)
+    return catalog if classes is None else _only(catalog, classes)
+
+
+def _as_listed(root: Path, media: Sequence[str], given: Path) -> Catalog:
+    def known(lists: list[Path]) -> Catalog | None:
+        catalog = recognise(Tree(root, media, lists))
+        # Some layouts are told by their folders alone, which says nothing about the list.
+        return catalog if catalog != recognise(Tree(root, media, [])) else None
+
+    if given.is_dir():
+        if catalog := known([given / path for path in walk(given)]):
+            return catalog
+        raise TercetError(f"{given} holds no dataset's lists that Tercet knows. Give --labels a CSV or TSV file.")
+    if not known([given]):
+        return from_table(Tree(root, media, []), given)
+    # One of a dataset's lists brings its companions along. Kinetics' and ESC-50's other versions would be rivals.
+    family = re.match(r"kinetics.*[-_]|esc-?50.*|", given.name.lower())
+    lists = [path for path in given.parent.iterdir() if family and path.name.lower().startswith(family[0])]
+    return known(lists) or _plain(root, media)
+
+
+def _tell_coverage(catalog: Catalog, media: Sequence[str]) -> None:
+    listed = len(catalog.missing) + sum(bool(item.labels) or catalog.layout != "table" for item in catalog.items)
+    if not catalog.items:
+        example = f", such as {catalog.missing[0].path}," if catalog.missing else ""
+        raise TercetError(f"None of the {listed} files that {catalog.layout} lists{example} is in {catalog.root}.")
+    parts = [f"{'The table' if catalog.layout == 'table' else catalog.layout} lists {listed} items"]
+    if catalog.missing:
+        parts.append(f"{len(catalog.missing)} are missing, such as {catalog.missing[0].path}")
+    used = {item.path for item in catalog.items}
+    if unlisted := sum(path not in used and path.rpartition("/")[0] not in used for path in media):
+        parts.append(f"{unlisted} other files are left out")
+    say("; ".join(parts) + ".")
+
+
+def _only(catalog: Catalog, classes: PathLike | Sequence[str]) -> Catalog:
+    """`classes` is a list of names, a file with one on each line, or names between commas."""
+
+    def plain(name: str) -> str:
+        return re.sub(r"[\s_]+", " ", fold(name)).strip()
+
+    if isinstance(classes, str | os.PathLike):
+        is_file = os.path.isfile(classes) or os.fspath(classes).lower().endswith(_TABLES)  # noqa: PTH113
+        classes = read_text(existing(classes)).splitlines() if is_file else os.fspath(classes).split(",")
+    present = {label for item in catalog.items + catalog.missing for label in item.labels}
+    wanted = {plain(name): name.strip() for name in classes if name.strip()}
+    kept = {label for label in present if plain(label) in wanted}
+    unknown = [name for key, name in wanted.items() if key not in set(map(plain, kept))]
+    if not kept or unknown:
+        note = f"{len(unknown)} of the classes are not in the data, such as '{next(iter(unknown), '')}'."
+        note += f" {suggest(next(iter(unknown), ''), sorted(present))}"
+        if not kept:
+            raise TercetError(note)
+        say(note)
+
+    def narrowed(items: list[Item]) -> list[Item]:
+        return [
+            item._replace(labels=labels) for item in items if (labels := tuple(filter(kept.__contains__, item.labels)))
+        ]
+
+    return dataclasses.replace(catalog, items=narrowed(catalog.items), missing=narrowed(catalog.missing))

@@ -1,0 +1,134 @@
+"""The pack's coding: H.264 that is cheap to enter anywhere, and FLAC, as bare packets with checksums."""
+
+import functools
+import math
+import os
+import threading
+import zlib
+from collections.abc import Sequence
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import av
+import numpy as np
+from av import AudioFrame, VideoFrame
+from av.video.frame import PictureType
+
+from tercet.errors import MediaError
+from tercet.media.container import Container
+from tercet.media.frames import frames_at
+from tercet.media.probe import Info
+from tercet.media.render import Box, Renderer, Shot
+from tercet.media.sound import Wave, sound_at
+from tercet.recipes.settings import Recipe
+
+SEGMENT = 20  # seconds coded on their own, which bounds the memory and time of one job
+GOP = 8  # frames from one keyframe to the next
+BLOCK = 4096  # samples in a FLAC packet
+_CHECKSUM = 4  # bytes
+# Decoding time follows the bit rate, so the bits go to fidelity alone, not to what pleases the eye.
+_X264 = f"keyint={GOP}:min-keyint={GOP}:scenecut=0:bframes=0:ref=1:aq-mode=0:psy=0:partitions=none"
+
+
+class Format(NamedTuple):
+    """What a pack's content depends on. A rate of 0 leaves that stream out."""
+
+    fps: float
+    short_side: int
+    crf: int
+    sample_rate: int
+    version: int = 1
+
+    @classmethod
+    def of(cls, recipe: Recipe) -> "Format":
+        rate = recipe.sound.sample_rate if recipe.sound else 0
+        if recipe.picture is None:
+            return cls(0, 0, 0, rate)
+        return cls(recipe.picture.fps, recipe.pack.short_side, recipe.pack.crf, rate)
+
+    def first_frame(self, segment: int) -> int:
+        return math.ceil(segment * SEGMENT * self.fps)
+
+    def frame_size(self, info: Info) -> tuple[int, int]:
+        scale = min(1.0, self.short_side / min(info.width, info.height))
+        return max(2, int(info.width * scale + 0.5) // 2 * 2), max(2, int(info.height * scale + 0.5) // 2 * 2)
+
+
+class DamagedError(Exception):
+    """A packet does not match its checksum."""
+
+
+def encode(path: Path, info: Info, segment: int, form: Format) -> dict[str, list[bytes]]:
+    """The "picture" and "sound" packets of one segment of a file. The same input gives the same bytes."""
+    end = min((segment + 1) * SEGMENT, info.duration)
+    coded: dict[str, list[Any]] = {"picture": [], "sound": []}
+    with Container(path) as container:
+        if (form.fps and not container.video) or (form.sample_rate and not container.audio):
+            raise MediaError("it has lost its picture or its sound")
+        if form.fps:
+            first = form.first_frame(segment)
+            times = [frame / form.fps for frame in range(first, max(first + 1, math.ceil(end * form.fps)))]
+            coded["picture"] = _encode_picture(container, Shot(times, Box(), *form.frame_size(info), True), form)
+        if form.sample_rate:
+            first = segment * SEGMENT * form.sample_rate
+            count = max(1, math.ceil(end * form.sample_rate) - first)
+            coded["sound"] = _encode_sound(sound_at(container, first, count, form.sample_rate))
+    return {
+        kind: [bytes(packet) + zlib.crc32(packet).to_bytes(_CHECKSUM) for packet in packets if packet.size]
+        for kind, packets in coded.items()
+    }
+
+
+def _encode_picture(container: Container, shot: Shot, form: Format) -> list[Any]:
+    encoder: Any = av.CodecContext.create("libx264", "w")
+    encoder.width, encoder.height, encoder.pix_fmt, encoder.thread_count = shot.width, shot.height, "yuv420p", 1
+    # x264 lowers the quality of fast streams, so every pack is coded as if at one rate.
+    encoder.framerate, encoder.time_base = Fraction(16), Fraction(1, 16)
+    encoder.options = {"preset": "veryfast", "tune": "fastdecode", "crf": str(form.crf), "x264-params": _X264}
+    renderer, packets = Renderer(shot, yuv=True), []
+    for number, source in enumerate(frames_at(container, shot.times)):
+        frame = renderer(source)
+        frame.pts, frame.time_base, frame.pict_type = number, encoder.time_base, PictureType.NONE
+        packets += encoder.encode(frame)
+    return [*packets, *encoder.encode(None)]
+
+
+def _encode_sound(wave: Wave) -> list[Any]:
+    samples = (np.pad(wave, (0, -len(wave) % BLOCK)) * 32768).round().clip(-32768, 32767).astype(np.int16)
+    frame = AudioFrame.from_ndarray(samples[None], format="s16", layout="mono")
+    encoder: Any = av.CodecContext.create("flac", "w")
+    encoder.format, encoder.layout = "s16", "mono"
+    encoder.sample_rate = frame.sample_rate = 16000  # only a label, which FLAC could not give every rate
+    encoder.options = {"frame_size": str(BLOCK), "compression_level": "2"}
+    return [*encoder.encode(frame), *encoder.encode(None)]
+
+
+@functools.lru_cache(maxsize=256)
+def _decoder(codec: str, *owner: int) -> Any:
+    """Opening a decoder costs as much as several frames, so each thread of each process keeps its own."""
+    decoder = av.CodecContext.create(codec, "r")
+    decoder.thread_count = 1
+    return decoder
+
+
+def _decode(codec: str, stored: Sequence[Any]) -> list[Any]:
+    decoder, frames = _decoder(codec, os.getpid(), threading.get_ident()), []
+    for buffer in stored:
+        data = memoryview(buffer)
+        if zlib.crc32(data[:-_CHECKSUM]).to_bytes(_CHECKSUM) != data[-_CHECKSUM:].tobytes():
+            raise DamagedError
+        packet = av.Packet(len(data) - _CHECKSUM)  # a copy, since decoders read a little past the end
+        packet.update(data[:-_CHECKSUM])  # type: ignore[arg-type]
+        frames += decoder.decode(packet)
+    return frames
+
+
+def decode_picture(packets: Sequence[Any]) -> list[VideoFrame]:
+    """`packets` begin with a keyframe."""
+    return _decode("h264", packets)
+
+
+def decode_sound(packets: Sequence[Any]) -> Wave:
+    blocks = [np.frombuffer(frame.planes[0], np.int16, BLOCK) for frame in _decode("flac", packets)]
+    return np.concatenate(blocks, dtype=np.float32) / np.float32(32768)

@@ -1,0 +1,89 @@
+"""Reading a plain tree of files: its media, and the splits, classes and sources that its names give away."""
+
+import itertools
+import os
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tercet.console import say
+from tercet.data.items import TEST, TRAIN, VAL, Catalog, Item
+from tercet.media.probe import SUFFIXES
+
+ROLE_NAMES = {
+    **dict.fromkeys(("train", "training"), TRAIN),
+    **dict.fromkeys(("val", "valid", "validate", "validation", "eval", "evaluation"), VAL),
+    **dict.fromkeys(("test", "testing"), TEST),
+}
+_JUNK = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
+# Names that say which longer recording a clip was cut from.
+_SOURCE = re.compile(
+    r"(v_\w+_g\d+)_c\d+"  # UCF101
+    r"|(.+)_[fhul]_[cn]m_np\d+_[a-z]{2}_[a-z]{3}_\d+"  # HMDB51
+    r"|\d-(\d+)-[A-Z]-\d+"  # ESC-50
+    r"|([\w-]{11})_\d+_\d+"  # a YouTube id, start and end: Kinetics and MSVD
+)
+
+
+def walk(root: Path) -> Iterator[str]:
+    """Every visible file below `root`, as a relative path. Links are followed, but not in circles."""
+    pending = [("", frozenset[str]())]
+    while pending:
+        prefix, above = pending.pop()
+        if (real := os.path.realpath(root / prefix)) in above:
+            continue
+        try:
+            entries = list(os.scandir(root / prefix))
+        except OSError as error:
+            say(f"Cannot look into {root / prefix}: {error.strerror}.")
+            continue
+        for entry in entries:
+            if entry.name.startswith(".") or entry.name in _JUNK:
+                continue
+            if entry.is_dir():
+                pending.append((f"{prefix}{entry.name}/", above | {real}))
+            else:
+                yield prefix + entry.name
+
+
+def is_media(path: str) -> bool:
+    return path[path.rfind(".") :].lower() in SUFFIXES
+
+
+def stem(path: str) -> str:
+    name = path.rpartition("/")[2]
+    return name.rpartition(".")[0] if is_media(name) else name
+
+
+def fold(text: str) -> str:
+    """One spelling for names that differ only in letter case, or in how their accents are stored."""
+    return unicodedata.normalize("NFC", text).casefold()
+
+
+def source_of(path: str) -> str:
+    match = _SOURCE.fullmatch(stem(path))
+    return match[match.lastindex] if match and match.lastindex else ""
+
+
+def _role_of(folder: str) -> str | None:
+    return ROLE_NAMES.get(re.sub(r"(19|20)\d\d$", "", folder.strip().lower()))  # as in val2017
+
+
+def role_of(path: str) -> str:
+    roles = {_role_of(folder) for folder in path.split("/")[:-1]}
+    return TEST if TEST in roles else VAL if VAL in roles else TRAIN
+
+
+def from_folders(root: Path, paths: Sequence[str]) -> Catalog:
+    """A file's class is the first folder on its path that is neither a split nor shared by all files."""
+    folders = {path.rpartition("/")[0] for path in paths}
+    plain = {folder: [part for part in folder.split("/") if part and not _role_of(part)] for folder in folders}
+    levels = zip(*filter(None, plain.values()), strict=False)
+    shared = len(list(itertools.takewhile(lambda names: len(set(map(fold, names))) == 1, levels)))
+    spellings: dict[str, str] = {}
+    facts = {}
+    for folder in sorted(folders):
+        labels = tuple(spellings.setdefault(fold(name), name) for name in plain[folder][shared : shared + 1])
+        facts[folder] = (labels, (role_of(f"{folder}/"),))
+    return Catalog(root, [Item(path, *facts[path.rpartition("/")[0]], source_of(path)) for path in paths])

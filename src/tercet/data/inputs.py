@@ -1,0 +1,30 @@
+"""Fitting a recipe to what the files hold."""
+
+from collections.abc import Sequence
+
+from tercet.console import say
+from tercet.data.items import Item, obstacle, usable
+from tercet.errors import TercetError
+from tercet.recipes.loading import without
+from tercet.recipes.settings import Recipe
+
+
+def fit_inputs(recipe: Recipe, items: Sequence[Item]) -> Recipe:
+    """If no file has both picture and sound, train on whichever is commoner."""
+    if len(recipe.modalities) < 2 or not all(obstacle(item, recipe.modalities, False) for item in items):
+        return recipe
+    pictures, sounds = (len(usable(items, [modality], recipe.takes_stills)[0]) for modality in recipe.modalities)
+    if not pictures + sounds:
+        return recipe
+    kept, dropped = ("picture", "sound") if pictures >= sounds else ("sound", "picture")
+    say(f"No file has both picture and sound, so {recipe.name} trains only its {kept} encoder.")
+    return without(recipe, dropped)
+
+
+def with_classes(recipe: Recipe, items: Sequence[Item]) -> Recipe:
+    """A supervised recipe, told the classes of its training items."""
+    labels = tuple(sorted({label for item in items for label in item.labels}))
+    if len(labels) < 2:
+        raise TercetError(f"A classifier needs two classes or more, and the training files have {len(labels)}.")
+    facts = {"labels": labels, "multi_label": any(len(item.labels) > 1 for item in items)}
+    return recipe.model_copy(update={"method": recipe.method.model_copy(update=facts)})

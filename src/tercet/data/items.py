@@ -1,0 +1,107 @@
+"""Items, the unit that everything trains and scores on, and the catalog that lists them."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from tercet.console import say
+from tercet.errors import TercetError, suggest
+from tercet.media.probe import Info
+
+TRAIN, VAL, TEST, UNUSED = "train", "val", "test", "unused"
+
+
+class Item(NamedTuple):
+    """A file, or a stretch of one."""
+
+    path: str  # relative to the catalog's root, or absolute
+    labels: tuple[str, ...] = ()
+    roles: tuple[str, ...] = (TRAIN,)  # in each of the catalog's splits
+    group: str = ""  # items of one group share a source, so a split keeps them together
+    start: float = 0.0
+    end: float = math.inf
+    frame_rate: float = 0.0  # only for a folder of frames
+    # Scanning fills in the rest.
+    stamp: str = ""  # changes whenever the file does
+    fingerprint: int = 0  # the same for every copy of the file
+    info: Info = Info("unscanned")
+
+    @property
+    def source(self) -> str:
+        return self.group or str(self.fingerprint)
+
+
+class Skipped(NamedTuple):
+    path: str
+    cause: str
+
+
+@dataclass(frozen=True)
+class Catalog:
+    root: Path
+    items: list[Item]
+    layout: str = "folders"
+    splits: tuple[str, ...] = ("1",)  # official splits or folds
+    missing: list[Item] = field(default_factory=list)  # listed, but not on disk
+
+    def roles(self, split: str) -> list[str]:
+        """Each item's role in a split. "4+5" tests on two folds at once, and trains on the others."""
+        places = []
+        for name in split.split("+"):
+            if name.strip() not in self.splits:
+                raise TercetError(f"{self.root} has no split '{name}'. {suggest(name, self.splits)}")
+            places.append(self.splits.index(name.strip()))
+        order = (TEST, VAL, UNUSED, TRAIN)
+        return [min((item.roles[place] for place in places), key=order.index) for item in self.items]
+
+
+def obstacle(item: Item, modalities: Sequence[str], stills: bool) -> str:
+    """Why a scanned item cannot give these inputs; empty if it can."""
+    info = item.info
+    if info.still:
+        return "" if stills and "audio" not in modalities else "it is a still picture"
+    if info.status in ("unreadable", "too_short") or info.duration < 0.5:
+        return info.cause
+    if "video" in modalities and not info.width:
+        return "it has no picture"
+    if "audio" in modalities and not info.sound_end:
+        return "its sound stays below -60 dB" if info.has_track else "it has no sound"
+    if item.start >= info.duration:
+        return f"it ends at {info.duration:.1f} s, before the labelled start of {item.start:g} s"
+    if "audio" in modalities and min(item.end, info.sound_end) - max(item.start, info.sound_start) < 0.01:
+        return "it has no sound in the labelled stretch"
+    return ""
+
+
+def trimmed(item: Item, modalities: Sequence[str]) -> Item:
+    """The item, cut to the time in which all these inputs exist."""
+    info = item.info
+    start, end = (info.sound_start, info.sound_end) if "audio" in modalities else (0.0, info.duration)
+    return item._replace(start=0.0 if info.still else max(item.start, start), end=min(item.end, end))
+
+
+def usable(items: Iterable[Item], modalities: Sequence[str], stills: bool) -> tuple[list[Item], list[Skipped]]:
+    kept, skipped = [], []
+    for item in items:
+        if cause := obstacle(item, modalities, stills):
+            skipped.append(Skipped(item.path, cause))
+        else:
+            kept.append(trimmed(item, modalities))
+    return kept, skipped
+
+
+def causes(skipped: Sequence[Skipped]) -> str:
+    commonest = Counter(entry.cause for entry in skipped).most_common(3)
+    return "; ".join(f"{cause} ({count})" for cause, count in commonest)
+
+
+def tell_skipped(skipped: Sequence[Skipped], full_list: str) -> None:
+    if skipped:
+        say(f"Skipped {len(skipped)} unusable {'file' if len(skipped) == 1 else 'files'}:")
+    for path, cause in skipped[:10]:
+        say(f"  {path}: {cause}")
+    if len(skipped) > 10:
+        say(f"  and {len(skipped) - 10} more; {full_list} has them all")

@@ -1,0 +1,116 @@
+"""A user's own table of paths and labels."""
+
+import math
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from tercet.data.folders import ROLE_NAMES, fold, is_media, role_of, source_of
+from tercet.data.items import TEST, TRAIN, Catalog, Item
+from tercet.data.table import Table
+from tercet.data.tree import Tree
+from tercet.errors import TercetError, suggest
+
+_COLUMNS = {
+    "path": ("path", "filepath", "file", "filename", "video", "audio", "image", "clip"),
+    "label": ("label", "labels", "class", "classes", "classname", "category", "tag", "tags"),
+    "split": ("split", "subset", "set", "fold"),
+    "group": ("group",),
+    "start": ("start", "starttime", "startseconds", "starts", "timestart", "begin", "onset"),
+    "end": ("end", "endtime", "endseconds", "ends", "timeend", "stop", "offset"),
+}
+_PLURALS = ("labels", "classes", "tags")
+_TIME = re.compile(r"(?:(?:(\d{1,9}):)?(\d{1,9}):)?\+?(\d+(?:[.,]\d*)?(?:[eE][-+]?\d+)?|[.,]\d+)\s*s?", re.ASCII)
+
+
+def from_table(tree: Tree, path: Path) -> Catalog:
+    """Files that the table leaves out stay in the catalog, without labels."""
+    table = Table(path, _COLUMNS, ("path", "label"))
+    rows = list(table)
+    splits, roles_of = _splits(table, rows)
+    seconds = _clock(table, rows)
+    separators = "[;|,]" if table.names["label"] in _PLURALS else "[;|]"
+    spellings: dict[str, str] = {}
+    found: dict[tuple[object, ...], Item] = {}
+    missing = []
+    for line, row in rows:
+        if not row["path"]:
+            raise table.error(line, "it has no path")
+        start, end = seconds(line, row["start"], 0.0), seconds(line, row["end"], math.inf)
+        if start >= end:
+            raise table.error(line, f"the start, {row['start'] or 0}, must come before the end, {row['end']}")
+        names = (" ".join(name.split()) for name in re.split(separators, row["label"]))
+        labels = tuple(spellings.setdefault(fold(name), name) for name in names if name)
+        file = _locate(tree, table, line, row["path"])
+        where = file or row["path"]
+        roles = roles_of(line, row["split"]) if "split" in table.names else (role_of(where),)
+        item = Item(where, labels, roles, fold(row["group"]) or source_of(where), start, end)
+        if file is None:
+            missing.append(item)
+            continue
+        earlier = found.get(key := (file, start, end, roles), item)  # rows of one item add up to its labels
+        found[key] = earlier._replace(labels=tuple(dict.fromkeys(earlier.labels + labels)))
+    listed = {item.path for item in found.values()}
+    rest = [
+        Item(file, (), (role_of(file),) * len(splits), source_of(file)) for file in tree.media if file not in listed
+    ]
+    if not listed:
+        example = f", such as '{missing[0].path}'," if missing else ""
+        raise TercetError(f"None of the {len(missing)} files in {path}{example} is in {tree.root}.")
+    return Catalog(tree.root, sorted([*found.values(), *rest]), "table", splits, missing)
+
+
+def _locate(tree: Tree, table: Table, line: int, listed: str) -> str | None:
+    if "/" in listed or "\\" in listed:  # a path that leads straight to a file beats a guess from its ending
+        for folder in (tree.root, table.path.parent):
+            path = Path(os.path.normpath(folder / listed.replace("\\", "/")))
+            if is_media(listed) and os.path.isfile(path):  # noqa: PTH113 (which never raises)
+                return (path.relative_to(tree.root) if path.is_relative_to(tree.root) else path).as_posix()
+    matches = tree.matches(listed)
+    if len(matches) > 1:
+        raise table.error(line, f"'{listed}' could be {matches[0]} or {matches[1]}. Give more of its path")
+    return matches[0] if matches else None
+
+
+def _splits(
+    table: Table, rows: list[tuple[int, dict[str, str]]]
+) -> tuple[tuple[str, ...], Callable[[int, str], tuple[str, ...]]]:
+    """The splits' names, and a function from a cell to its roles. Numbers are folds for cross-validation."""
+
+    def number(cell: str) -> int | None:
+        match = re.fullmatch(r"(?:fold[ _-]?)?(\d{1,2})(?:[.,]0+)?", cell.lower(), re.ASCII)
+        return int(match[1]) if match else None
+
+    numbers = {number(row["split"]) for _, row in rows if row["split"]}
+    folds = sorted(n for n in numbers if n is not None) if None not in numbers else []
+
+    def roles(line: int, cell: str) -> tuple[str, ...]:
+        if not cell:
+            raise table.error(line, f"its {table.names['split']} is empty")
+        if folds:
+            return tuple(TEST if number(cell) == each else TRAIN for each in folds)
+        if (role := ROLE_NAMES.get(cell.lower())) is None:
+            raise table.error(line, f"the split cannot be '{cell}'. {suggest(cell, ('train', 'val', 'test'))}")
+        return (role,)
+
+    return tuple(map(str, folds)) or ("1",), roles
+
+
+def _clock(table: Table, rows: list[tuple[int, dict[str, str]]]) -> Callable[[int, str, float], float]:
+    """A function from a cell to seconds. "1,500" is read as 1.5 only if other cells show a decimal comma."""
+    cells = [row[column] for _, row in rows for column in ("start", "end")]
+    thousands = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+    marks = {mark for cell in cells if not thousands.fullmatch(cell) for mark in ".," if mark in cell} or {"."}
+
+    def seconds(line: int, cell: str, default: float) -> float:
+        if not cell:
+            return default
+        if thousands.fullmatch(cell) and (cell[-4] not in marks or len(marks) > 1):
+            plain, decimal = cell[:-4] + cell[-3:], f"{cell[:-4]}.{cell[-3:]}0"
+            raise table.error(line, f"the time '{cell}' is ambiguous. Write {plain} or {decimal}")
+        if not (match := _TIME.fullmatch(cell)):
+            raise table.error(line, f"'{cell}' is not a time. Write seconds, as in 83.5, or 1:23.5")
+        return 3600 * int(match[1] or 0) + 60 * int(match[2] or 0) + float(match[3].replace(",", "."))
+
+    return seconds

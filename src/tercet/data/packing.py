@@ -1,0 +1,124 @@
+"""Building and refreshing the pack, a disposable cache of footage in a form that is quick to sample."""
+
+import json
+import math
+import os
+import shutil
+import time
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tercet.console import progress, say, size_text
+from tercet.data.codec import SEGMENT, Format, encode
+from tercet.data.items import Item
+from tercet.data.scanning import stamp_of
+from tercet.data.shards import Shards, key_of, read_shard, write_shard
+from tercet.errors import MediaError, TercetError
+from tercet.parallel import cores, run_all
+from tercet.recipes.settings import Recipe
+from tercet.storage import UNFINISHED, cache_folder, digest, write_text
+
+Segment = tuple[Item, int]
+
+_BYTES_PER_PIXEL, _BYTES_PER_SAMPLE = 0.045, 1.4  # a little above what Kinetics takes
+_SECONDS_PER_DIRECT_READ = 2.0  # reading one sample directly costs about as much as packing this much footage
+_SEGMENTS_PER_SHARD = 256
+
+
+class NoRoomError(TercetError):
+    """The pack would take more than half of the free disk."""
+
+
+def _seconds(item: Item, segment: int) -> float:
+    return min(SEGMENT, item.info.duration - segment * SEGMENT)
+
+
+def _bytes(item: Item, segment: int, form: Format) -> float:
+    pixels = math.prod(form.frame_size(item.info)) * form.fps if form.fps else 0
+    return _seconds(item, segment) * (pixels * _BYTES_PER_PIXEL + form.sample_rate * _BYTES_PER_SAMPLE)
+
+
+def build_pack(
+    root: Path, items: Sequence[Item], form: Format, workers: int | None = None, samples: float = math.inf
+) -> Shards | None:
+    """Pack what is not packed yet. None if nothing needs a pack, or `samples` reads would not repay it."""
+    wanted = {
+        key_of(item, segment): (item, segment)
+        for item in items
+        if not (item.info.still or item.frame_rate)
+        for segment in range(int(item.start // SEGMENT), math.ceil(item.end / SEGMENT))
+    }
+    if not wanted:
+        return None
+    folder = cache_folder("packs") / digest(os.fspath(root), tuple(form))
+    shards = Shards(folder, form)
+    _remove_stale(root, shards, list(wanted))
+    if not (todo := [segment for key, segment in wanted.items() if key not in shards]):
+        return shards
+    if samples * _SECONDS_PER_DIRECT_READ < sum(_seconds(*segment) for segment in todo):
+        say("Reading the files directly: for so short a run, packing them would take longer than it saves.")
+        return None
+    size, free = sum(_bytes(*segment, form) for segment in todo), shutil.disk_usage(folder.parent).free
+    if size > free / 2:
+        raise NoRoomError(
+            f"The pack would take about {size_text(size)}, over half of the {size_text(free)} free in "
+            f"{folder.parent}. Point TERCET_CACHE at a larger disk."
+        )
+    say(f"Packing {len({item.path for item, _ in todo})} files into {folder} (about {size_text(size)}).")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    write_text(folder / "pack.json", json.dumps({"data": os.fspath(root), **form._asdict()}))
+    per_job = min(_SEGMENTS_PER_SHARD, math.ceil(len(todo) / (8 * (workers or cores()))))
+    jobs = [todo[first : first + per_job] for first in range(0, len(todo), per_job)]
+    with progress("Packing", len(todo)) as bar:
+        for job, failures in zip(jobs, run_all(partial(_pack, root, folder, form), jobs, workers), strict=True):
+            for failure in failures:
+                say(failure)
+            bar.advance(len(job))
+    return Shards(folder, form)
+
+
+def pack_if_it_pays(
+    root: Path, items: Sequence[Item], recipe: Recipe, workers: int | None, samples: float = math.inf
+) -> Shards | None:
+    try:
+        return build_pack(root, items, Format.of(recipe), workers, samples)
+    except NoRoomError as error:
+        say(f"{error} Reading the files directly instead.")
+        return None
+
+
+def _pack(root: Path, folder: Path, form: Format, segments: Sequence[Segment]) -> list[str]:
+    rows, failures = [], []
+    for item, segment in segments:
+        try:
+            packets = encode(root / item.path, item.info, segment, form)
+            rows.append({"key": key_of(item, segment), "path": os.fsencode(item.path), "stamp": item.stamp, **packets})
+        except MediaError as error:
+            failures.append(f"Cannot pack {item.path}: {error}.")
+    if rows:
+        write_shard(folder, rows)
+    return failures
+
+
+def _remove_stale(root: Path, shards: Shards, keys: Sequence[int]) -> None:
+    """Shards whose files have all changed or gone, and what killed jobs left behind."""
+    for path in shards.unused(keys):
+        rows = [] if (batch := read_shard(path)) is None else batch.select(["path", "stamp"]).to_pylist()
+        if all(stamp_of(root / os.fsdecode(row["path"])) != row["stamp"] for row in rows):
+            path.unlink(missing_ok=True)
+    for path in shards.folder.glob(f".*{UNFINISHED}"):
+        if path.exists() and time.time() - path.stat().st_mtime > 3600:  # a younger one may be another job's
+            path.unlink(missing_ok=True)
+
+
+def describe_pack(folder: Path) -> dict[str, Any]:
+    size = sum(path.stat().st_size for path in folder.glob("*.arrow"))
+    return {"folder": os.fspath(folder), "bytes": size, **json.loads((folder / "pack.json").read_bytes())}
+
+
+def list_packs(root: Path | None) -> list[dict[str, Any]]:
+    """The packs of the data in `root`, or all of them."""
+    packs = [describe_pack(path.parent) for path in sorted(cache_folder("packs").glob("*/pack.json"))]
+    return [pack for pack in packs if root is None or Path(pack["data"]).is_relative_to(root)]

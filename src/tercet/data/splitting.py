@@ -1,0 +1,52 @@
+"""Cutting long files into items, and holding items out without separating one source's clips."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from tercet.data.items import Item
+from tercet.recipes.settings import Recipe
+
+_PIECE = 10.0  # seconds, the length of a Kinetics or AudioSet clip
+
+
+def pieces(items: Iterable[Item], recipe: Recipe) -> list[Item]:
+    """Long items as many, so that an hour counts the same in one file as in hundreds."""
+    length = max(_PIECE, *(2 * part.seconds for part in (recipe.picture, recipe.sound) if part))
+    return [
+        item._replace(start=start, end=end)
+        for item in items
+        for start, end in itertools.pairwise(
+            np.linspace(item.start, item.end, max(1, int((item.end - item.start) / length)) + 1).tolist()
+        )
+    ]
+
+
+def held_out(items: Sequence[Item], share: float, seed: int = 0) -> list[bool]:
+    """Which items to hold out: about `share` of each class's sources, and never a class's last one."""
+    label_of: dict[str, tuple[str, ...]] = {}
+    for item in items:
+        label_of.setdefault(item.source, item.labels[:1])
+    by_class = defaultdict(list)
+    for source, label in label_of.items():
+        by_class[label].append(source)
+    rng = np.random.default_rng([seed, len(label_of)])
+    chosen: set[str] = set()
+    owed = 0.0  # rounding carries over, so that many small classes still add up to the share
+    for _, sources in sorted(by_class.items()):
+        owed += share * len(sources)
+        count = max(0, min(round(owed), len(sources) - 1))
+        owed = min(owed - count, 1.0)
+        chosen.update(sources[place] for place in rng.permutation(len(sources))[:count])
+    return [item.source in chosen for item in items]
+
+
+def held_out_endings(items: Sequence[Item], share: float) -> list[bool]:
+    """For a few long recordings, of which none can be spared whole: the last `share` of each one's pieces."""
+    held = []
+    for _, group in itertools.groupby(items, lambda item: item.path):
+        count = len(list(group))
+        held += [place >= count - round(share * count) for place in range(count)]
+    return held

@@ -1,0 +1,107 @@
+"""What a worker reads for one item: decoded, cropped and resized, but not yet augmented."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from tercet.data.crops import even_boxes, random_box
+from tercet.data.items import Item
+from tercet.data.timing import draw_starts, frame_times, sample_range
+from tercet.media.render import Shot
+from tercet.media.sound import Wave
+from tercet.media.source import Source
+from tercet.recipes.settings import Picture, Recipe, Sound
+from tercet.recipes.steps import Pipeline
+
+# "video" has uint8 [3, T, H, W] for each view, and "audio" float32 [samples].
+Views = dict[str, Sequence[NDArray[Any]]]
+
+
+@dataclass(frozen=True)
+class TrainingViews:
+    """The random views that a recipe's method learns from."""
+
+    recipe: Recipe
+
+    def read(self, source: Source, item: Item, rng: Generator) -> Views:
+        picture, sound = self.recipe.picture, self.recipe.sound
+        lengths = [part.seconds for part in (picture, sound) if part]
+        count = self.recipe.method.views
+        relaxation = self.recipe.relaxation if count == 2 else "none"
+        starts = [pair[:count] for pair in draw_starts(relaxation, item.end - item.start, lengths, rng)]
+        views: Views = {}
+        if picture:
+            clips = [frame_times(item.start, item.end, start, picture.frames, picture.fps) for start in starts[0]]
+            if picture.per_frame:
+                frames = source.pictures([_random_shot(picture, item, [t], rng) for times in clips for t in times])
+                views["video"] = np.split(np.concatenate(frames, 1), len(clips), 1)
+            else:
+                views["video"] = source.pictures([_random_shot(picture, item, times, rng) for times in clips])
+        if sound:
+            views["audio"] = _waves(source, item, starts[-1], sound)
+        return views
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Windows over an item, for scoring and embedding: evenly spaced and centred, or else at random."""
+
+    picture: Picture | None
+    sound: Sound | None
+    count: int = 1
+    crops: int = 1
+    random: bool = False  # which also augments: sound as its settings say, and pictures by `pipeline`
+    pipeline: Pipeline | None = None
+    seed: int = 0
+
+    @classmethod
+    def of(cls, recipe: Recipe, modalities: Sequence[str], count: int = 1) -> "Windows":
+        picture = recipe.picture if "video" in modalities else None
+        return cls(picture, recipe.sound if "audio" in modalities else None, count)
+
+    def read(self, source: Source, item: Item, rng: Generator) -> Views:
+        picture, sound, duration = self.picture, self.sound, item.end - item.start
+        longest = min(max(part.seconds for part in (picture, sound) if part), duration)
+        places = np.linspace(0, 1, self.count) if self.count > 1 else np.array([0.5])
+        if self.random:
+            places = np.sort(rng.random(self.count))
+        centres = (longest / 2 + places * (duration - longest)).tolist()
+        views: Views = {}
+        if picture:
+            shots = []
+            for centre in centres:
+                times = frame_times(item.start, item.end, centre - picture.seconds / 2, picture.frames, picture.fps)
+                if self.random:
+                    shots.append(_random_shot(picture, item, times, rng))
+                    continue
+                for box in even_boxes(item.info.width / item.info.height, picture.test_crop, self.crops):
+                    shots.append(Shot(times, box, picture.size, picture.size, picture.bicubic))
+            views["video"] = source.pictures(shots)
+        if sound:
+            views["audio"] = _waves(source, item, [centre - sound.seconds / 2 for centre in centres], sound)
+        return views
+
+
+def _random_shot(picture: Picture, item: Item, times: list[float], rng: Generator) -> Shot:
+    box = random_box(item.info.width / item.info.height, picture.crop_area, picture.crop_aspect, rng)
+    return Shot(times, box, picture.size, picture.size, picture.bicubic)
+
+
+def _waves(source: Source, item: Item, offsets: Sequence[float], sound: Sound) -> list[Wave]:
+    """A window at each offset, looped if the item is shorter. Windows that are close share one read."""
+    ranges = [sample_range(item.start, item.end, offset, sound.samples, sound.sample_rate) for offset in offsets]
+    count = ranges[0][1]
+    clusters: list[list[int]] = []
+    for first in sorted({first for first, _ in ranges}):
+        if not clusters or first - clusters[-1][-1] > count + sound.sample_rate:
+            clusters.append([])
+        clusters[-1].append(first)
+    waves: dict[int, Wave] = {}
+    for firsts in clusters:
+        stretch = source.sound(firsts[0], firsts[-1] + count - firsts[0], sound.sample_rate)
+        waves |= {first: stretch[first - firsts[0] :][:count] for first in firsts}
+    return [waves[first] if count == sound.samples else np.resize(waves[first], sound.samples) for first, _ in ranges]

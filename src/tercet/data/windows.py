@@ -1,0 +1,51 @@
+"""One pass over a corpus, window by window, for scoring and embedding. Each file is decoded once."""
+
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from tercet.augment.pictures import PicturePipeline
+from tercet.augment.sounds import SoundPipeline
+from tercet.data.corpus import Corpus
+from tercet.data.items import Skipped
+from tercet.data.views import Windows
+from tercet.data.workers import Chunk, read_all, stack
+from tercet.errors import MediaError
+
+_VALUES_PER_CHUNK = 8_000_000
+
+
+def _read(corpus: Corpus, plan: Windows, indices: range) -> Chunk:
+    samples, kept, failures = [], [], []
+    for index in indices:
+        item = corpus[index]
+        try:
+            with corpus.open(item) as source:
+                samples.append(plan.read(source, item, np.random.default_rng([plan.seed, index])))
+            kept.append(index)
+        except MediaError as error:
+            failures.append(Skipped(item.path, str(error)))
+    return Chunk(stack(samples), kept, failures)
+
+
+def window_batches(corpus: Corpus, plan: Windows, device: torch.device, workers: int) -> Iterator[Chunk]:
+    """Chunks whose views are a model's input, [items, windows, ...]."""
+    pipelines: dict[str, PicturePipeline | SoundPipeline] = {}
+    values = 0
+    if picture := plan.picture:
+        pipelines["video"] = PicturePipeline(picture, plan.pipeline or {}, device)
+        values += plan.count * plan.crops * 3 * picture.frames * picture.size**2
+    if sound := plan.sound:
+        pipelines["audio"] = SoundPipeline(sound, sound.augment if plan.random else None, device)
+        values += plan.count * sound.samples
+    size = min(max(1, _VALUES_PER_CHUNK // values), 64)
+    jobs = [range(first, min(first + size, len(corpus))) for first in range(0, len(corpus), size)]
+    reads = read_all(functools.partial(_read, corpus, plan), jobs, workers if len(jobs) > 2 else 0, device)
+    for number, chunk in enumerate(reads):
+        rng = np.random.default_rng([plan.seed, number, 1])
+        inputs = {
+            name: pipelines[name](x.flatten(0, 1), rng).unflatten(0, x.shape[:2]) for name, x in chunk.views.items()
+        }
+        yield chunk._replace(views=inputs)

@@ -1,0 +1,150 @@
+"""The trained network and its untrained control, and their features of a task's items, cached on disk."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+import math
+import shutil
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from tercet.console import size_text
+from tercet.data.corpus import Corpus
+from tercet.data.items import Item, Skipped
+from tercet.data.views import Windows
+from tercet.errors import TercetError
+from tercet.evaluation.task import Task
+from tercet.inference.calibration import calibrate, some
+from tercet.inference.features import extract
+from tercet.methods import build_method
+from tercet.methods.base import Method
+from tercet.models.pooling import pooled
+from tercet.parallel import cores
+from tercet.recipes.evaluation import Evaluation
+from tercet.runs.model_file import Model, load_model, save_model
+from tercet.storage import atomic, cache_folder, digest, write_text
+
+TRAINED, UNTRAINED = "trained", "untrained"
+_VERSION = 1  # of how features are made
+
+
+def weights_digest(module: nn.Module) -> str:
+    hashed = hashlib.blake2b(digest_size=12)
+    for tensor in module.state_dict().values():
+        hashed.update(tensor.cpu().numpy().tobytes())
+    return hashed.hexdigest()
+
+
+def items_digest(items: Sequence[Item]) -> str:
+    return digest([(item.path, item.stamp, item.fingerprint, item.start, item.end) for item in items])
+
+
+class Bench:
+    def __init__(
+        self,
+        model: Model,
+        task: Task,
+        modalities: Sequence[str],
+        settings: Evaluation,
+        device: torch.device,
+        workers: int | None,
+        control: bool,
+    ) -> None:
+        self.model, self.task, self.modalities, self.settings = model, task, list(modalities), settings
+        self.recipe, self.device, self.workers = settings.applied_to(model.recipe), device, workers
+        self._readers = cores() if workers is None else workers
+        self._fresh: set[Path] = set()
+        self.methods: dict[str, Method] = {TRAINED: model.method.to(device).eval()}
+        if control:
+            self.methods[UNTRAINED] = self._control().to(device).eval()
+
+    def _control(self) -> Method:
+        """The network as it was before training, with its batch norm calibrated on the training files."""
+        recipe, items = self.model.recipe, some(self.task.pick(self.task.splits[0].train))
+        plan = Windows.of(self.recipe, self.modalities)
+        path = cache_folder("features") / f"{digest(_VERSION, recipe, plan, items_digest(items))}.safetensors"
+        if path.exists():
+            return load_model(path).method
+        method = build_method(recipe)
+        calibrate([method], Corpus(self.task.root, items), plan, self.device, self._readers)
+        save_model(path, Model(recipe, method))
+        return method
+
+    def plan(self, augmented: bool = False) -> Windows:
+        settings, picture = self.settings, self.recipe.picture
+        plan = Windows.of(self.recipe, self.modalities, settings.windows)
+        if augmented:
+            pipeline = self.recipe.pipelines[picture.augment[0]] if picture else None
+            return dataclasses.replace(
+                plan, count=settings.train_windows, random=True, pipeline=pipeline, seed=settings.seed
+            )
+        stills = all(item.info.still for item in self.task.items)
+        return dataclasses.replace(plan, count=1 if stills else plan.count, crops=settings.crops)
+
+    def features(self, network: str, augmented: bool = False) -> dict[str, Tensor]:
+        """By modality, [items, windows, D]: of all items; or, if `augmented`, of those that can be trained on.
+
+        The first call decodes each file once for both networks. A file that fails is dropped from `task`.
+        """
+        items, plan = self.task.items[: self.task.trainable if augmented else None], self.plan(augmented)
+        stem = digest(
+            _VERSION, plan if augmented else _without_augmentation(plan), self.settings.pool, items_digest(items)
+        )
+        folder = cache_folder("features")
+        paths = {
+            (name, modality): folder / f"{stem}-{self._digests[name, modality]}.npy"
+            for name in self.methods
+            for modality in self.modalities
+        }
+        failures = folder / f"{stem}.json"
+        # Files that failed are tried again by the next command: the cause may have been a passing one.
+        known = failures.exists() and (failures in self._fresh or failures.read_bytes() == b"[]")
+        if wanted := {key: path for key, path in paths.items() if not (known and path.exists())}:
+            write_text(failures, json.dumps(self._extract(wanted, items, plan)))
+            self._fresh.add(failures)
+        self.task = self.task.without([Skipped(*row) for row in json.loads(failures.read_bytes())])
+        return {m: torch.from_numpy(np.load(paths[network, m], mmap_mode="c")) for m in self.modalities}
+
+    @functools.cached_property
+    def _digests(self) -> dict[tuple[str, str], str]:
+        return {
+            (name, modality): weights_digest(method.backbone(modality))
+            for name, method in self.methods.items()
+            for modality in self.modalities
+        }
+
+    def _extract(self, paths: dict[tuple[str, str], Path], items: list[Item], plan: Windows) -> list[Skipped]:
+        """Features go straight into their files, so they need not fit in memory twice."""
+        pools = {str(modality): pool for modality, pool in self.settings.pool.items()}
+        networks = {
+            (name, m): (m, functools.partial(pooled, self.methods[name].backbone(m), pools.get(m))) for name, m in paths
+        }
+        with ExitStack() as files:
+
+            def allocate(key: tuple[str, str], shape: tuple[int, ...]) -> Tensor:
+                size, free = 4 * math.prod(shape) * len(paths), shutil.disk_usage(paths[key].parent).free
+                if size > free / 2:
+                    raise TercetError(
+                        f"The features would take {size_text(size)}, over half of the free disk. "
+                        "Use --protocol linear, which stores none, or point TERCET_CACHE at a larger disk."
+                    )
+                scratch = files.enter_context(atomic(paths[key]))
+                return torch.from_numpy(np.lib.format.open_memmap(scratch, "w+", np.float32, shape))
+
+            corpus = Corpus(self.task.root, items)
+            return extract(networks, corpus, plan, self.device, self._readers, allocate).failures
+
+
+def _without_augmentation(plan: Windows) -> Windows:
+    """Plain windows do not depend on how a protocol would augment, so neither may their key."""
+    unused = {"augment": None, "crop_area": None, "crop_aspect": None}
+    picture = plan.picture and plan.picture.model_copy(update=unused)
+    return dataclasses.replace(
+        plan, picture=picture, sound=plan.sound and plan.sound.model_copy(update={"augment": None})
+    )

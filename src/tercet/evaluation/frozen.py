@@ -1,0 +1,126 @@
+"""The protocols that work on stored features: k-NN, retrieval, SVM and logistic regression."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from tercet.console import progress
+from tercet.evaluation.bench import Bench
+from tercet.evaluation.intervals import mean_of
+from tercet.evaluation.metrics import Outcome, Statistic, classification, headline
+from tercet.evaluation.neighbours import knn_scores, nearest
+from tercet.evaluation.solver import CrossEntropy, Design, Loss, SquaredHinge, solve
+from tercet.evaluation.task import Split
+
+_STRENGTHS = tuple(np.logspace(-6, 5, 45).tolist())  # MVMA's, per item: cost = 1 / (strength * items)
+_RECALLS = (1, 5, 20)
+
+
+def _join(parts: Sequence[Tensor]) -> Tensor:
+    """Late fusion."""
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts), -1)
+
+
+def knn(bench: Bench, network: str) -> list[Outcome]:
+    means = [rows.mean(1).to(bench.device) for rows in bench.features(network).values()]
+    # At unit length, picture and sound have an equal say.
+    rows = means[0] if len(means) == 1 else _join([functional.normalize(part) for part in means])
+    task, settings = bench.task, bench.settings
+    return [
+        classification(
+            knn_scores(rows[test], rows[train], task.targets[train].to(rows.device), settings.k, settings.metric).cpu(),
+            task.targets[test],
+            task.multi_label,
+        )
+        for _, train, test in task.splits
+    ]
+
+
+@torch.no_grad()
+def retrieval(bench: Bench, network: str) -> list[Outcome]:
+    """Test items query the training items. R@k counts a query if any of its k nearest shares a class with it."""
+    features, method, task = bench.features(network), bench.methods[network], bench.task
+    means = {modality: rows.mean(1).to(bench.device) for modality, rows in features.items()}
+    directions = {f"{m}_to_{m} " if place else "": (rows, rows) for place, (m, rows) in enumerate(means.items())}
+    if len(means) == 2 and "cross" in method.spaces() and not bench.settings.pool:
+        crossed = {
+            modality: torch.cat(
+                [
+                    method.project(modality, "cross", part.flatten(0, 1).to(bench.device))
+                    .unflatten(0, part.shape[:2])
+                    .mean(1)
+                    for part in rows.split(256)
+                ]
+            )
+            for modality, rows in features.items()
+        }
+        directions |= {f"{a}_to_{b} ": (crossed[a], crossed[b]) for a, b in itertools.permutations(crossed)}
+    outcomes = []
+    for _, train, test in task.splits:
+        statistics: dict[str, Statistic] = {}
+        gallery = task.targets[train]
+        for prefix, (queries, keys) in directions.items():
+            found = nearest(queries[test], keys[train], max(_RECALLS), bench.settings.metric)[1].cpu()
+            right = torch.stack([(gallery[rank] & task.targets[test]).any(1) for rank in found.T], 1)
+            statistics |= {f"{prefix}R@{k}": mean_of(100.0 * right[:, :k].any(1)) for k in _RECALLS}
+        outcomes.append(Outcome(statistics))
+    return outcomes
+
+
+class _LinearProbe:
+    """Averaging a file's decision values is the same as deciding on its mean features, which is what this does."""
+
+    def __init__(self, bench: Bench, network: str, logistic: bool) -> None:
+        settings = bench.settings
+        files = _join([rows.mean(1) for rows in bench.features(network).values()]).to(bench.device)
+        windows = files[:, None]
+        if settings.train_windows:
+            windows = _join(list(bench.features(network, augmented=True).values())).to(bench.device)
+        if settings.normalise == "unit":
+            files, windows = (functional.normalize(rows, dim=-1) for rows in (files, windows))
+        self._files, self._windows = files, windows[: bench.task.trainable]
+        self._task, self._settings, self._logistic = bench.task, settings, logistic
+        # From the strongest penalty to the weakest, which is the order for warm starts, and for breaking ties.
+        self._sweep = sorted(settings.sweep or (_STRENGTHS if logistic else [1.0]), reverse=logistic)
+
+    def _fits(self, split: Split) -> list[Outcome]:
+        task, (items, count, _) = self._task, self._windows.shape
+        used = torch.zeros(items).index_fill_(0, torch.tensor(split.train), 1).repeat_interleave(count)
+        design = Design(self._windows.flatten(0, 1), used, self._settings.normalise == "standard")
+        targets = task.targets[:items].repeat_interleave(count, 0).to(self._files.device)
+        loss: Loss = CrossEntropy(targets, task.multi_label) if self._logistic else SquaredHinge(targets)
+        costs = [1 / (value * float(used.sum())) if self._logistic else value for value in self._sweep]
+        outcomes, tests = [], self._files[split.test]
+        with progress("Fitting", len(costs)) as bar:
+            for weights in solve(design, loss, len(task.classes), costs):
+                outcomes.append(
+                    classification(design.scores(weights, tests).cpu(), task.targets[split.test], task.multi_label)
+                )
+                bar.advance()
+        return outcomes
+
+    def score(self, split: Split) -> Outcome:
+        def best(outcomes: list[Outcome], part: Split) -> int:
+            return int(np.argmax([headline(outcome, len(part.test)) for outcome in outcomes]))
+
+        outcomes = self._fits(split)
+        if len(outcomes) == 1:
+            return outcomes[0]
+        tuning = self._task.for_tuning(split, self._settings.hold_out)
+        chosen = best(self._fits(tuning), tuning) if tuning else len(outcomes) // 2
+        # The papers choose on the test set. Their figure is given too, under a name that says so.
+        name, statistic = next(iter(outcomes[best(outcomes, split)].statistics.items()))
+        statistics = outcomes[chosen].statistics | {f"{name}_best_of_sweep_on_test": statistic}
+        return Outcome(statistics, outcomes[chosen].scores, self._sweep[chosen])
+
+
+def svm(bench: Bench, network: str) -> list[Outcome]:
+    return list(map(_LinearProbe(bench, network, logistic=False).score, bench.task.splits))
+
+
+def logistic(bench: Bench, network: str) -> list[Outcome]:
+    return list(map(_LinearProbe(bench, network, logistic=True).score, bench.task.splits))

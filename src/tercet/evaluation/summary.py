@@ -1,0 +1,68 @@
+"""A protocol's outcomes as one result: means over splits, their intervals, and figures per class."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tercet.evaluation import metrics
+from tercet.evaluation.intervals import interval
+from tercet.evaluation.metrics import Outcome, Statistic
+from tercet.evaluation.task import Task
+
+
+def _over_splits(task: Task, outcomes: Sequence[Outcome], name: str) -> Statistic:
+    sizes = [len(split.test) for split in task.splits]
+
+    def statistic(weights: Tensor) -> Tensor:
+        parts = zip(outcomes, weights.split(sizes, 1), strict=True)
+        return torch.stack([outcome.statistics[name](part) for outcome, part in parts]).nanmean(0)
+
+    return statistic
+
+
+def summarise(task: Task, trained: Sequence[Outcome], untrained: Sequence[Outcome] | None) -> dict[str, Any]:
+    tested = [place for split in task.splits for place in split.test]
+    sources = [item.source for item in task.pick(tested)]
+    names = list(trained[0].statistics)
+    figures, controls = (
+        {name: metrics.value(_over_splits(task, outcomes, name), len(tested)) for name in names} if outcomes else {}
+        for outcomes in (trained, untrained)
+    )
+    intervals = {name: interval(_over_splits(task, trained, name), sources) for name in names}
+    return {
+        "top1": None if task.multi_label else figures[names[0]],
+        "ci95": intervals[names[0]],
+        "untrained_top1": None if task.multi_label else controls.get(names[0]),
+        "items": len(set(tested)),
+        "skipped": len(task.skipped),
+        "metrics": figures,
+        "intervals": intervals,
+        "untrained_metrics": controls,
+        "chosen": [outcome.chosen for outcome in trained if outcome.chosen is not None],
+        "splits": [
+            {"name": name, "train": len(train), "test": len(test), names[0]: metrics.headline(outcome, len(test))}
+            for (name, train, test), outcome in zip(task.splits, trained, strict=True)
+        ],
+        "classes": task.classes,
+        **_by_class(task, trained, tested),
+        "warnings": task.warnings,
+        "skipped_files": [entry._asdict() for entry in task.skipped],
+    }
+
+
+def _by_class(task: Task, outcomes: Sequence[Outcome], tested: list[int]) -> dict[str, Any]:
+    scores = [outcome.scores for outcome in outcomes if outcome.scores is not None]
+    if not scores:
+        return {}
+    measure = metrics.class_precisions if task.multi_label else metrics.class_accuracies
+    rows = [
+        measure(part, task.targets[split.test], torch.ones(1, len(part), dtype=torch.float64))
+        for part, split in zip(scores, task.splits, strict=True)
+    ]
+    figures = torch.cat(rows).nanmean(0)
+    return {
+        "per_class": {name: None if x.isnan() else float(x) for name, x in zip(task.classes, figures, strict=True)},
+        "confusion": None if task.multi_label else metrics.confusion(torch.cat(scores), task.targets[tested]).tolist(),
+    }

@@ -1,0 +1,135 @@
+"""The protocols that train, on the same loop as pretraining: a linear layer, or the whole network."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tercet.console import say
+from tercet.data.corpus import Corpus
+from tercet.data.inputs import with_classes
+from tercet.data.items import Item
+from tercet.data.loader import Loader
+from tercet.data.packing import pack_if_it_pays
+from tercet.errors import TercetError
+from tercet.evaluation.bench import TRAINED, Bench, items_digest, weights_digest
+from tercet.evaluation.metrics import Outcome, classification, headline
+from tercet.evaluation.task import Split
+from tercet.hardware import default_workers
+from tercet.inference.features import extract
+from tercet.methods import build_method
+from tercet.methods.supervised import Supervised
+from tercet.parallel import cores
+from tercet.recipes import methods
+from tercet.recipes.loading import validate
+from tercet.recipes.settings import Recipe
+from tercet.runs.folder import Plan, RunFolder
+from tercet.runs.model_file import Model, load_model
+from tercet.storage import cache_folder, digest
+from tercet.train.loop import fit
+from tercet.train.resuming import carry_on
+from tercet.train.sizing import make_choices, planned_samples, steps_per_epoch
+
+
+def _recipe(bench: Bench, network: str, frozen: bool, rate: float, items: Sequence[Item]) -> Recipe:
+    settings, tree = bench.settings, bench.recipe.model_dump()
+    method = methods.Supervised(
+        frozen=frozen,
+        pool=settings.pool,
+        standardise=settings.normalise == "standard",
+        dropout=settings.dropout,
+        start=weights_digest(bench.methods[network].backbones),
+    )
+    picture = bench.recipe.picture if "video" in bench.modalities else None
+    tree |= {
+        "name": "linear" if frozen else "finetune",
+        "seed": settings.seed,
+        "method": method,
+        "picture": picture,
+        "sound": bench.recipe.sound if "audio" in bench.modalities else None,
+        "pipelines": {name: tree["pipelines"][name] for name in (picture.augment if picture else ())},
+        "optimiser": settings.optimiser.model_copy(update={"lr": rate}),
+        "train": settings.train,
+    }
+    if picture:  # a larger input needs a finer pack
+        tree["pack"]["short_side"] = max(bench.recipe.pack.short_side, round(picture.size / picture.test_crop))
+    return with_classes(validate(Recipe, tree, "the evaluation's settings"), items)
+
+
+def _train(bench: Bench, network: str, requested: Recipe, items: list[Item], out: Path | None) -> Model:
+    """Runs that the user did not ask to keep live in the cache, where they resume too."""
+    root, device = bench.task.root, bench.device
+    run = RunFolder(
+        out or cache_folder("classifiers") / digest(requested, items_digest(items), [i.labels for i in items])
+    )
+    workers = default_workers(device) if bench.workers is None else bench.workers
+    with run.claimed():
+        if plan := run.read_plan():
+            plan = carry_on(run, plan, requested, root, bench.workers)
+            if [(i.path, i.labels, i.fingerprint) for i in plan.items] != [
+                (i.path, i.labels, i.fingerprint) for i in items
+            ]:
+                raise TercetError(f"{run.path} holds a run on other files or labels. Give --out a new folder.")
+            if run.read_result(plan):
+                return load_model(run.model)
+        samples = planned_samples(requested, len(items))
+        shards = pack_if_it_pays(root, items, requested, bench.workers, samples) if not plan or plan.packed else None
+        feed = functools.partial(Loader, corpus=Corpus(root, items, shards), device=device, workers=workers)
+        plan = plan or Plan(
+            requested, make_choices(requested, len(items), feed, device), root, items, [], [], bool(shards)
+        )
+        run.write_plan(plan)
+        recipe = plan.recipe
+        say(f"Training on the {network} network: {recipe.train.steps} steps of {recipe.train.batch_size}.")
+        seen = bench.model.trained_on if network == TRAINED else frozenset()
+        model = Model(recipe, build_method(recipe), seen | {item.fingerprint for item in items})
+        for modality in recipe.modalities:
+            model.method.backbone(modality).load_state_dict(bench.methods[network].backbone(modality).state_dict())
+        last = fit(model, feed(recipe), steps_per_epoch(recipe, len(items)), run, device)
+        run.write_result({"steps": recipe.train.steps, "seconds": last["seconds"], "loss": last["loss"]})
+        return model
+
+
+def _predict(bench: Bench, model: Model, test: list[int]) -> Tensor:
+    """Probabilities [all items, the task's classes], filled in for `test`."""
+    method, task = model.method.to(bench.device).eval(), bench.task
+    assert isinstance(method, Supervised) and model.recipe.method.kind == "supervised"
+    networks = {modality: (modality, functools.partial(method.logits, modality)) for modality in bench.modalities}
+    workers = cores() if bench.workers is None else bench.workers
+    logits, _, failures = extract(networks, Corpus(task.root, task.pick(test)), bench.plan(), bench.device, workers)
+    bench.task = task.without(failures)
+    scores = torch.zeros(task.targets.shape)
+    columns = [task.classes.index(label) for label in model.recipe.method.labels]
+    scores[torch.tensor(test)[:, None], columns] = method.probabilities(list(logits.values()))
+    return scores
+
+
+def classifier(bench: Bench, network: str, *, frozen: bool, out: Path | None) -> list[Outcome]:
+    """`out` keeps the first split's run; those of further splits go beside it."""
+
+    def scores_of(split: Split, rate: float, keep: Path | None = None) -> Tensor:
+        items = bench.task.pick(split.train)
+        return _predict(
+            bench, _train(bench, network, _recipe(bench, network, frozen, rate, items), items, keep), split.test
+        )
+
+    def outcome(scores: Tensor, split: Split) -> Outcome:
+        return classification(scores[split.test], bench.task.targets[split.test], bench.task.multi_label)
+
+    rates, found = bench.settings.sweep or (bench.settings.optimiser.lr,), []
+    for number, split in enumerate(bench.task.splits):
+        rate = rates[len(rates) // 2]
+        if len(rates) > 1 and (tuning := bench.task.for_tuning(split, bench.settings.hold_out)):
+            rate = rates[
+                int(np.argmax([headline(outcome(scores_of(tuning, r), tuning), len(tuning.test)) for r in rates]))
+            ]
+        keep = out and (out.with_name(f"{out.name}-split-{split.name}") if number else out)
+        found.append((scores_of(split, rate, keep if network == TRAINED else None), rate if len(rates) > 1 else None))
+    # Only now are the splits final, since a test file may have failed on the way.
+    return [
+        outcome(scores, split)._replace(chosen=rate)
+        for (scores, rate), split in zip(found, bench.task.splits, strict=True)
+    ]

@@ -1,0 +1,77 @@
+"""Which frame a player shows at a given time."""
+
+import bisect
+import itertools
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from av import VideoFrame
+
+from tercet.errors import MediaError
+from tercet.media.container import Container, decode_packet
+
+_ROUNDING = 0.001  # Matroska keeps times in whole milliseconds
+_WORTH_A_SEEK = 10.0  # seconds; longer than the usual distance between keyframes
+_LOOK_AHEAD = 8  # packets
+
+
+def frames_at(container: Container, times: Sequence[float]) -> Iterator[VideoFrame]:
+    """For each of the ascending `times`, the last frame at or before it.
+
+    The first frame stands in before the picture starts, and the last one after it ends.
+    """
+    times = [time + _ROUNDING for time in times]
+    shown: VideoFrame | None = None
+    coming: tuple[float, VideoFrame] | None = None
+    frames: Iterator[tuple[float, VideoFrame]] = iter(())
+    for place, time in enumerate(times):
+        if place == 0 or (coming is not None and time - coming[0] > _WORTH_A_SEEK):
+            frames = container.decode_from(time, "video", lambda: _decode(container, times))
+            if (coming := next(frames, None)) is None:
+                raise MediaError("its picture cannot be decoded")
+            shown = coming[1]
+        while coming is not None and coming[0] <= time:
+            shown, coming = coming[1], next(frames, None)
+        assert shown is not None
+        yield shown
+
+
+def _decode(container: Container, times: list[float]) -> Iterator[tuple[float, VideoFrame]]:
+    stream: Any = container.video
+    tick, period = float(stream.time_base), 1 / float(stream.guessed_rate or 25)
+    packets = container.packets(stream)
+    # AVI has only decoding times, which run late by the decoder's delay.
+    in_avi = container.format == "avi"
+    if stream.codec_context.name == "h264" and not in_avi:
+        packets = _skipping_unseen(packets, stream, [(time + container.origin) / tick for time in times])
+    time = -period
+    for packet in itertools.chain(packets, [None]):
+        for frame in decode_packet(stream, packet):
+            stamp = frame.dts if in_avi else frame.pts
+            if stamp is not None:
+                delay = stream.codec_context.reorder_depth * period if in_avi else 0.0
+                time = stamp * tick - delay - container.origin
+            else:
+                time += period
+            yield time, frame
+
+
+def _skipping_unseen(packets: Iterator[Any], stream: Any, wanted: list[float]) -> Iterator[Any]:
+    """Pass packets on, telling the decoder which frames it may drop unless others refer to them.
+
+    A frame is unseen when a neighbour replaces it before the next wanted time (in the stream's ticks).
+    """
+    ahead = deque(itertools.islice(packets, _LOOK_AHEAD))
+    nearby = deque((packet.pts for packet in ahead if packet.pts is not None), maxlen=2 * _LOOK_AHEAD)
+    while ahead:
+        packet = ahead.popleft()
+        if (new := next(packets, None)) is not None:
+            ahead.append(new)
+            if new.pts is not None:
+                nearby.append(new.pts)
+        unseen = False
+        if (stamp := packet.pts) is not None and (place := bisect.bisect_left(wanted, stamp)) < len(wanted):
+            unseen = any(stamp < other <= wanted[place] for other in nearby)
+        stream.codec_context.skip_frame = "NONREF" if unseen else "DEFAULT"
+        yield packet

@@ -1,0 +1,140 @@
+"""From a decoded frame to the pixels of one view: crop, resize, turn upright and convert colour."""
+
+import struct
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import av
+import numpy as np
+from av import VideoFrame
+from av.sidedata.sidedata import Type as SideData
+from numpy.typing import NDArray
+
+from tercet.errors import MediaError
+
+_UNSPECIFIED = 2
+
+
+class Box(NamedTuple):
+    """A part of the picture as a player shows it, in fractions of its width and height."""
+
+    left: float = 0.0
+    top: float = 0.0
+    width: float = 1.0
+    height: float = 1.0
+
+    def pixels(self, width: int, height: int) -> tuple[int, int, int, int]:
+        """Left, top, width and height in a picture of that size; never empty, never outside."""
+        across, down = max(1, round(self.width * width)), max(1, round(self.height * height))
+        left, top = round(self.left * width), round(self.top * height)
+        return min(left, width - across), min(top, height - down), across, down
+
+
+class Shot(NamedTuple):
+    """The frames at `times`, cut to `box` and resized."""
+
+    times: Sequence[float]
+    box: Box
+    width: int
+    height: int
+    bicubic: bool = False
+
+
+class Turn(NamedTuple):
+    """How to get a stored frame upright: first transpose, then flip."""
+
+    transpose: bool = False
+    flip_across: bool = False
+    flip_down: bool = False
+
+    @classmethod
+    def of(cls, frame: VideoFrame) -> "Turn":
+        # The whole matrix is needed: `frame.rotation` reports a mirror image as a half turn.
+        matrix: Any = frame.side_data.get(SideData.DISPLAYMATRIX)
+        if matrix is None:
+            return cls()
+        a, b, _, c, d = struct.unpack_from("5i", matrix)
+        return cls(True, c < 0, b < 0) if abs(b) > abs(a) else cls(False, a < 0, d < 0)
+
+    def undo(self, box: Box) -> Box:
+        left = 1 - box.left - box.width if self.flip_across else box.left
+        top = 1 - box.top - box.height if self.flip_down else box.top
+        return Box(top, left, box.height, box.width) if self.transpose else Box(left, top, box.width, box.height)
+
+
+class Renderer:
+    """Renders one shot's frames. It works on the YUV planes, so that only the small result is converted."""
+
+    def __init__(self, shot: Shot, yuv: bool = False) -> None:
+        self._shot, self._yuv = shot, yuv
+        self._built_for: tuple[object, ...] = ()
+
+    def __call__(self, frame: VideoFrame) -> VideoFrame:
+        kind = (frame.width, frame.height, frame.format.name, frame.colorspace, frame.color_range)
+        try:
+            if kind != self._built_for:  # a stream may change its size midway
+                self._build(frame)
+                self._built_for = kind
+            self._input.push(frame)
+            rendered = self._output.pull()
+        except av.FFmpegError as error:
+            raise MediaError(f"its {frame.format.name} picture cannot be converted") from error
+        assert isinstance(rendered, VideoFrame)
+        return rendered
+
+    def _build(self, frame: VideoFrame) -> None:
+        shot, turn = self._shot, Turn.of(frame)
+        left, top, across, down = turn.undo(shot.box).pixels(frame.width, frame.height)
+        width, height = (shot.height, shot.width) if turn.transpose else (shot.width, shot.height)
+        scale = f"{width}:{height}:threads=1:flags={'bicubic' if shot.bicubic else 'bilinear'}"
+        # Planes are the quickest, but without resizing FFmpeg's planar converter leaves the last columns black.
+        pixel_format = "rgb24" if (across, down) == (width, height) else "gbrp"
+        if self._yuv:
+            pixel_format = "yuv420p"
+            scale += ":out_color_matrix=bt601:out_range=tv"
+        source = (
+            f"video_size={frame.width}x{frame.height}:pix_fmt={frame.format.name}:time_base=1/1000"
+            f":colorspace={frame.colorspace}:range={frame.color_range}"
+        )
+        chain = [("buffer", source), ("crop", f"{across}:{down}:{left}:{top}:exact=1")]
+        if (frame.color_trc, frame.color_primaries) != (_UNSPECIFIED, _UNSPECIFIED):
+            # The scaler refuses some of these tags, and has no use for any.
+            chain.append(("setparams", "color_trc=unknown:color_primaries=unknown"))
+        chain += [("scale", scale), ("format", pixel_format)]
+        turns = [("transpose", "cclock_flip"), ("hflip", ""), ("vflip", "")]
+        chain += [step for step, needed in zip(turns, turn, strict=True) if needed]
+        self._graph = av.filter.Graph()
+        self._graph.threads = 1
+        nodes = [self._graph.add(name, arguments or None) for name, arguments in [*chain, ("buffersink", "")]]
+        self._graph.link_nodes(*nodes).configure()
+        self._input, self._output = nodes[0], nodes[-1]
+
+
+def times_of(shots: Sequence[Shot]) -> list[float]:
+    return sorted({time for shot in shots for time in shot.times})
+
+
+def render(shots: Sequence[Shot], frames: Iterable[VideoFrame]) -> list[NDArray[np.uint8]]:
+    """Each shot as RGB [3, T, H, W], given a frame for each of `times_of(shots)`."""
+    results = [np.empty((3, len(shot.times), shot.height, shot.width), np.uint8) for shot in shots]
+    uses: dict[float, list[tuple[Renderer, NDArray[np.uint8]]]] = {time: [] for time in times_of(shots)}
+    for shot, result in zip(shots, results, strict=True):
+        renderer = Renderer(shot)
+        for place, time in enumerate(shot.times):
+            uses[time].append((renderer, result[:, place]))
+    for targets, frame in zip(uses.values(), frames, strict=True):
+        for renderer, target in targets:
+            _copy(renderer(frame), target)
+    return results
+
+
+def _copy(frame: VideoFrame, target: NDArray[np.uint8]) -> None:
+    """Into RGB [3, H, W]."""
+    height, width = target.shape[1:]
+    planes: Any = frame.planes
+    order = 1 if planes[0].line_size > 0 else -1  # a vertical flip only negates the stride
+    rows = [np.frombuffer(plane, np.uint8).reshape(height, -1)[::order] for plane in planes]
+    if len(rows) == 1:
+        target[:] = rows[0][:, : 3 * width].reshape(height, width, 3).transpose(2, 0, 1)
+    else:
+        target[1], target[2], target[0] = rows[0][:, :width], rows[1][:, :width], rows[2][:, :width]

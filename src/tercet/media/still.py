@@ -1,0 +1,73 @@
+"""Opening pictures as a viewer shows them: upright, 8-bit RGB, and on white where they are transparent."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from tercet.errors import MediaError
+
+MAX_PIXELS = 150_000_000
+SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", ".heic", ".ppm", ".pgm"}
+)
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM")
+_TOO_LARGE = f"it is past the limit of {MAX_PIXELS // 10**6} megapixels"
+
+
+def is_still(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES
+
+
+def frame_files(folder: Path) -> list[Path]:
+    """The pictures of a folder of frames, in order, so that 9.jpg precedes 10.jpg."""
+    files = (path for path in folder.iterdir() if is_still(path) and not path.name.startswith("."))
+    return sorted(files, key=lambda path: (len(path.stem), path.stem))
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise MediaError(_TOO_LARGE)
+            yield image
+    except Image.DecompressionBombError as error:
+        raise MediaError(_TOO_LARGE) from error
+    except UnidentifiedImageError as error:
+        raise MediaError(f"it is not a picture in one of these formats: {', '.join(_FORMATS)}") from error
+    except (OSError, ValueError, SyntaxError) as error:  # Pillow raises all three for damaged files
+        raise MediaError(getattr(error, "strerror", None) or f"the picture is damaged: {error}") from error
+
+
+def still_size(path: Path) -> tuple[int, int]:
+    """Width and height when upright. The whole picture is decoded, to find damage."""
+    with _opened(path) as image:
+        width, height = image.size
+        image.draft(None, (1, 1))
+        sideways = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        image.load()  # Pillow has already turned a TIFF's size
+        return (height, width) if sideways else (width, height)
+
+
+def open_still(path: Path, scale: float = 1.0) -> Image.Image:
+    """The picture, at no less than `scale` times its size: a JPEG decodes much faster at 1/2, 1/4 or 1/8."""
+    with _opened(path) as image:
+        image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode.startswith("I"):  # Pillow's own conversion clips 16-bit values
+            deep = np.asarray(image).clip(0, 65535)
+            grey = np.where(deep == image.info.get("transparency", -1), 255, deep >> 8)
+            return Image.fromarray(grey.astype(np.uint8)).convert("RGB")
+        if image.mode == "F":
+            values = np.nan_to_num(np.asarray(image))
+            values = (values - values.min(initial=0)) / (values.max(initial=1) - values.min(initial=0))
+            return Image.fromarray((values * 255).round().astype(np.uint8)).convert("RGB")
+        if image.has_transparency_data:
+            white = Image.new("RGBA", image.size, "white")
+            return Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
+        return image if image.mode == "RGB" else image.convert("RGB")

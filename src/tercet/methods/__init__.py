@@ -1,0 +1,17 @@
+"""A file per method: its modules and its loss."""
+
+import torch
+
+from tercet.methods.base import Method
+from tercet.methods.crisscross import CrissCross
+from tercet.methods.supervised import Supervised
+from tercet.recipes.settings import Recipe
+
+METHODS: dict[str, type[Method]] = {"backbones": Method, "crisscross": CrissCross, "supervised": Supervised}
+
+
+def build_method(recipe: Recipe) -> Method:
+    """The untrained network. It depends on the recipe alone, so the same one can later serve as the control."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(recipe.seed)
+        return METHODS[recipe.method.kind](recipe)

@@ -1,0 +1,55 @@
+"""What the loop needs from a method."""
+
+import math
+from typing import NamedTuple
+
+from torch import Tensor, nn
+
+from tercet.data.loader import Batch
+from tercet.models.backbone import Backbone
+from tercet.models.registry import build_backbone
+from tercet.recipes.settings import Recipe
+
+
+class Clock(NamedTuple):
+    """How far a run has come. `step` counts from 0."""
+
+    step: int
+    steps: int
+    steps_per_epoch: float
+
+
+def cosine(first: float, last: float, progress: float) -> float:
+    """Half a cosine wave, from `first` at a progress of 0 to `last` at 1."""
+    return last + (first - last) * (1 + math.cos(math.pi * progress)) / 2
+
+
+class Output(NamedTuple):
+    loss: Tensor
+    terms: dict[str, Tensor]  # scalars to log
+    embeddings: dict[str, Tensor]  # by modality, [B, D]; watched for collapse
+
+
+class Method(nn.Module):
+    """A recipe's backbones. A subclass adds its heads and its loss."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__()
+        inputs = {"video": recipe.picture, "audio": recipe.sound}
+        self.backbones = nn.ModuleDict({name: build_backbone(part) for name, part in inputs.items() if part})
+
+    def backbone(self, modality: str) -> Backbone:
+        backbone = self.backbones[modality]
+        assert isinstance(backbone, Backbone)
+        return backbone
+
+    def forward(self, batch: Batch) -> Output:
+        raise NotImplementedError
+
+    def spaces(self) -> tuple[str, ...]:
+        """The embeddings that `project` can give, beside the backbone's own."""
+        return ()
+
+    def project(self, modality: str, space: str, features: Tensor) -> Tensor:
+        """Pooled backbone features [B, D] in one of `spaces`."""
+        raise NotImplementedError

@@ -1,0 +1,29 @@
+"""Backbones by name."""
+
+from collections.abc import Callable
+
+from tercet.errors import TercetError, suggest
+from tercet.models.backbone import Backbone
+from tercet.models.r2plus1d import R2Plus1D
+from tercet.models.resnet import SoundResNet
+from tercet.recipes.settings import Picture, Sound
+
+PICTURE_BACKBONES: dict[str, Callable[[Picture], Backbone]] = {
+    "r2plus1d": lambda picture: R2Plus1D(picture.width, picture.blocks),
+}
+SOUND_BACKBONES: dict[str, Callable[[Sound], Backbone]] = {
+    "resnet": lambda sound: SoundResNet(sound.width, sound.blocks),
+}
+
+
+def build_backbone(settings: Picture | Sound) -> Backbone:
+    section, known = ("picture", PICTURE_BACKBONES) if isinstance(settings, Picture) else ("sound", SOUND_BACKBONES)
+    if settings.backbone.startswith("timm/"):
+        from tercet.models.timm_backbone import TimmBackbone  # timm takes a second to import
+
+        return TimmBackbone(settings.backbone.removeprefix("timm/"), 3 if section == "picture" else 1)
+    if settings.backbone not in known:
+        raise TercetError(
+            f"{section}.backbone cannot be '{settings.backbone}'. {suggest(settings.backbone, [*known, 'timm/NAME'])}"
+        )
+    return known[settings.backbone](settings)  # type: ignore[arg-type]

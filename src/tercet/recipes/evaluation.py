@@ -1,0 +1,60 @@
+"""An evaluation protocol's settings, and the papers' as named presets."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from tercet.errors import TercetError, suggest
+from tercet.recipes.fields import Count, Natural, Positive, Settings, Share
+from tercet.recipes.loading import HERE, Overrides, merge, overlay, parse_overrides, read_yaml, validate
+from tercet.recipes.methods import Pool
+from tercet.recipes.settings import Optimiser, Recipe, Train
+
+
+class Evaluation(Settings):
+    # Changes to the run's own input, with the keys of a recipe's sections.
+    picture: dict[str, Any] = Field(default_factory=dict)
+    sound: dict[str, Any] = Field(default_factory=dict)
+    pipelines: dict[str, Any] = Field(default_factory=dict)
+    pool: dict[Literal["video", "audio"], Pool] = Field(default_factory=dict)
+    windows: Count = 10  # evenly spaced over each file, and averaged
+    crops: Literal[1, 3] = 1
+    seed: Natural = 0
+    # knn
+    k: Count = 20
+    metric: Literal["cosine", "euclidean"] = "cosine"
+    # svm and logistic
+    train_windows: Natural = 0  # augmented, from each training file; with 0, a file is the mean of its `windows`
+    normalise: Literal["none", "unit", "standard"] = "standard"
+    # The costs, strengths or learning rates to choose from, on a share of the training sources.
+    sweep: tuple[Positive, ...] = ()
+    hold_out: float = Field(default=0.2, gt=0, le=0.5)
+    # linear and finetune
+    optimiser: Optimiser = Optimiser()
+    train: Train = Train()
+    dropout: Share = 0.0
+
+    def applied_to(self, recipe: Recipe) -> Recipe:
+        """The recipe, with the input that this evaluation feeds it."""
+        tree = recipe.model_dump()
+        changes = {part: getattr(self, part) for part in ("picture", "sound") if tree[part]}
+        if recipe.takes_stills and self.picture:  # a picture encoder sees one frame, whatever the preset says
+            changes["picture"] = self.picture | {"frames": 1}
+        tree["pipelines"] = read_yaml(HERE / "pipelines.yaml") | tree["pipelines"]
+        return validate(Recipe, merge(tree, changes | {"pipelines": self.pipelines}), "the evaluation's settings")
+
+
+def presets() -> dict[str, dict[str, Any]]:
+    return read_yaml(HERE / "evaluations.yaml")
+
+
+def load_evaluation(protocol: str, preset: str | None, overrides: Overrides) -> Evaluation:
+    """A preset has a section for each protocol that it serves, and may have one for `all` of them."""
+    known, name = presets(), (preset or "default").lower()
+    if name not in known:
+        raise TercetError(f"There is no preset '{preset}'. {suggest(name, known)}")
+    if protocol not in known[name]:
+        serving = [other for other, sections in known.items() if protocol in sections]
+        raise TercetError(f"The preset {name} has no settings for {protocol}. These do: {', '.join(serving)}.")
+    tree = overlay(merge(known[name].get("all", {}), known[name][protocol]), parse_overrides(overrides))
+    return validate(Evaluation, tree, "the evaluation's settings")

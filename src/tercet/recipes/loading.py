@@ -1,0 +1,192 @@
+"""From a name or a YAML file, a size and overrides to a checked recipe."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from tercet.errors import TercetError, suggest
+from tercet.recipes.fields import Settings
+from tercet.recipes.settings import Recipe, Size
+
+Tree = dict[str, Any]
+Overrides = Mapping[str, object] | Sequence[str]
+Model = TypeVar("Model", bound=BaseModel)
+
+HERE = Path(__file__).parent
+_PRESETS = HERE / "presets"
+_LENGTHS = ("steps", "epochs", "minutes")
+
+
+def names() -> list[str]:
+    return sorted(path.stem for path in _PRESETS.glob("*.yaml"))
+
+
+def load_recipe(
+    recipe: str | os.PathLike[str], size: str = "auto", overrides: Overrides = (), auto: Size = "tiny"
+) -> Recipe:
+    """A size of "auto" means the one that the recipe names itself, or else `auto`."""
+    sizes = ("auto", *get_args(Size))
+    if (size := size.lower()) not in sizes:
+        raise TercetError(f"There is no size '{size}'. {suggest(size, sizes)}")
+    layers = _with_bases(str(recipe), Path(), ())
+    if size == "auto":
+        size = next((layer["size"] for layer in reversed(layers) if layer.get("size") in sizes[1:]), auto)
+    tree: Tree = {"pipelines": read_yaml(HERE / "pipelines.yaml")}
+    for layer in layers:
+        by_size = layer.pop("sizes", None) or {}
+        if not isinstance(by_size, dict) or not all(k in sizes and isinstance(v, dict) for k, v in by_size.items()):
+            raise TercetError(f"In {recipe}, `sizes` must map tiny, small or paper to settings.")
+        if len(by_size) == 0 and layer is layers[0] and layer.get("size", size) != size:
+            raise TercetError(f"{recipe} has only the size '{layer['size']}'. Leave out --size.")
+        if layer.setdefault("size", size) in sizes:
+            layer["size"] = size
+        tree = overlay(overlay(tree, layer), by_size.get(size, {}))
+    return _tidy(validate(Recipe, overlay(tree, parse_overrides(overrides)), f"recipe {recipe}"))
+
+
+def _with_bases(name: str, folder: Path, seen: tuple[Path, ...]) -> list[Tree]:
+    path = _PRESETS / f"{name.lower()}.yaml" if name.lower() in names() else (folder / name).expanduser()
+    if not path.is_file():
+        raise TercetError(f"There is no recipe or file '{name}'. {suggest(name, names())}")
+    if path.resolve() in seen:
+        raise TercetError(f"The recipe {path} is its own base.")
+    tree = {"name": path.stem, **read_yaml(path)}
+    if (base := tree.pop("base", None)) is None:
+        if "method" not in tree:
+            raise TercetError(f"{path} names no method. Begin it with a line such as `base: crisscross`.")
+        return [tree]
+    return [*_with_bases(str(base), path.parent, (*seen, path.resolve())), tree]
+
+
+def read_yaml(path: Path) -> Tree:
+    try:
+        tree = yaml.load(path.read_bytes(), _NoRepeats)
+    except (yaml.YAMLError, OSError) as error:
+        raise TercetError(f"Cannot read {path} as YAML: {' '.join(str(error).split())}") from error
+    if not isinstance(tree, dict):
+        raise TercetError(f"{path} must hold `key: value` lines.")
+    return tree
+
+
+class _NoRepeats(yaml.SafeLoader):
+    """PyYAML would silently drop all but the last of two sections with one name."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        for place, (key, _) in enumerate(node.value):
+            if key.value in keys[:place]:
+                raise yaml.MarkedYAMLError(problem=f"'{key.value}' is given twice", problem_mark=key.start_mark)
+        return super().construct_mapping(node, deep)
+
+
+def parse_overrides(overrides: Overrides) -> Tree:
+    """`["a.b=1"]` or `{"a.b": 1}` as `{"a": {"b": 1}}`."""
+    pairs = list(overrides.items()) if isinstance(overrides, Mapping) else []
+    for text in () if isinstance(overrides, Mapping) else [overrides] if isinstance(overrides, str) else overrides:
+        key, equals, written = text.partition("=")
+        try:
+            pairs.append((key.strip(), yaml.safe_load(written)))
+        except yaml.YAMLError:
+            equals = ""
+        if not equals or not written.strip():
+            raise TercetError(f"Cannot read the setting '{text}'. Write KEY=VALUE, as in optimiser.lr=0.001.")
+    tree: Tree = {}
+    for key, value in pairs:
+        for part in reversed(key.split(".")[1:]):
+            value = {part: value}
+        tree = merge(tree, {key.split(".")[0]: value})
+    return tree
+
+
+def merge(base: Tree, changes: Tree) -> Tree:
+    merged = dict(base)
+    for key, value in changes.items():
+        both = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = merge(base[key], value) if both else value
+    return merged
+
+
+def overlay(base: Tree, changes: Tree) -> Tree:
+    """Merge, where a new length of training replaces the old one whatever its unit."""
+    if isinstance(train := changes.get("train"), dict) and any(train.get(unit) is not None for unit in _LENGTHS):
+        base = merge(base, {"train": dict.fromkeys([*_LENGTHS, "step_range"])})
+    return merge(base, changes)
+
+
+def _tidy(recipe: Recipe) -> Recipe:
+    """Drop what has no effect, so that it is neither trained nor compared."""
+    if recipe.method.kind == "crisscross":
+        terms = set(recipe.method.terms(recipe.modalities))
+        if len(terms) == 1 and (idle := {"intra_video": "sound", "intra_audio": "picture"}.get(terms.pop())):
+            recipe = recipe.model_copy(update={idle: None})
+    used = recipe.picture.augment if recipe.picture else ()
+    return recipe.model_copy(update={"pipelines": {name: recipe.pipelines[name] for name in used}})
+
+
+def without(recipe: Recipe, part: str) -> Recipe:
+    """The recipe with no "picture", or no "sound"."""
+    return _tidy(validate(Recipe, recipe.model_dump() | {part: None}, f"recipe {recipe.name}"))
+
+
+def validate(model: type[Model], tree: Tree, what: str) -> Model:
+    try:
+        return model.model_validate(tree)
+    except ValidationError as failure:
+        error = failure.errors()[0]
+    # pydantic puts the tag of a union in the path, where users did not write it.
+    keys, node = [], tree
+    for key in error["loc"]:
+        if isinstance(node, dict) and key not in node and key != error["loc"][-1]:
+            continue
+        keys.append(str(key))
+        node = node.get(key) if isinstance(node, dict) else None  # type: ignore[assignment,arg-type]
+    where, context = ".".join(keys), error.get("ctx", {})
+    if error["type"] == "extra_forbidden":
+        beside = [key for key in _keys(model, error["loc"][:-1]) if key not in ("op", "kind")]
+        problem = f"there is no setting '{where}'. {suggest(keys[-1], beside)}"
+    elif error["type"] in ("literal_error", "union_tag_invalid"):
+        choices = (context.get("expected") or context["expected_tags"]).replace(" or ", ", ").replace("'", "")
+        given = context.get("tag", error["input"])
+        problem = f"{where} cannot be '{given}'. {suggest(given, choices.split(', '))}"
+    else:
+        given = "" if isinstance(error["input"], dict) else f" is {error['input']!r}"
+        reason = error["msg"].removeprefix("Value error, ").rstrip(".")
+        problem = f"{where}{given}: {reason}".removeprefix(": ") + ("" if reason.endswith("?") else ".")
+    raise TercetError(f"In {what}, {problem}")
+
+
+def _keys(annotation: Any, path: tuple[int | str, ...]) -> Iterator[str]:
+    """The keys that are valid at `path`."""
+    if isinstance(annotation, type) and issubclass(annotation, Settings):
+        fields = annotation.model_fields
+        tag = fields.get("op") or fields.get("kind")
+        if tag and path[:1] != (tag.default,):
+            return
+        path = path[1:] if tag else path
+        if not path:
+            yield from fields
+        elif path[0] in fields:
+            yield from _keys(fields[str(path[0])].annotation, path[1:])
+    else:
+        in_mapping = getattr(annotation, "__origin__", None) is dict
+        for inner in get_args(annotation):
+            yield from _keys(inner, path[in_mapping:])
+
+
+def to_yaml(settings: BaseModel) -> str:
+    return yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+
+
+def differences(old: Recipe, new: Recipe) -> dict[str, tuple[object, object]]:
+    def flat(tree: Tree, prefix: str = "") -> Iterator[tuple[str, object]]:
+        if prefix.startswith("pipelines.") and prefix.count(".") == 2:
+            yield prefix[:-1], list(tree)  # the order of the steps matters
+        for key, value in tree.items():
+            yield from flat(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
+
+    before, after = (dict(flat(recipe.model_dump(mode="json"))) for recipe in (old, new))
+    return {key: (before.get(key), after.get(key)) for key in before | after if before.get(key) != after.get(key)}

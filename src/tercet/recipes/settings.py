@@ -1,0 +1,168 @@
+"""A recipe: everything that decides what a run learns. Workers and device are no part of it."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from tercet.errors import suggest
+from tercet.recipes.fields import Amount, Count, Natural, Positive, Range, Settings, Share
+from tercet.recipes.methods import MethodSettings
+from tercet.recipes.steps import Normalise, Pipeline
+
+Size = Literal["tiny", "small", "paper"]
+
+
+class Picture(Settings):
+    """The picture encoder and its input. A still picture is a clip of one frame."""
+
+    backbone: str = "r2plus1d"
+    width: Count = 64  # channels of the first stage
+    blocks: Count = 2  # per stage
+    frames: Count = 8
+    fps: Positive = 16
+    size: int = Field(default=112, ge=16, le=4096)
+    crop_area: Range = (0.08, 1.0)
+    crop_aspect: Range = (3 / 4, 4 / 3)
+    test_crop: float = Field(default=0.875, gt=0, le=1)  # of the short side
+    bicubic: bool = False
+    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
+    std: tuple[Positive, Positive, Positive] = (0.229, 0.224, 0.225)
+    augment: tuple[str, ...] = Field(default=("crisscross",), min_length=1)  # names in `pipelines`
+    per_frame: bool = False  # draw crop and augmentation anew for every frame
+
+    @property
+    def seconds(self) -> float:
+        return self.frames / self.fps
+
+
+class Masks(Settings):
+    count: Natural = 2
+    size: Count = 10
+
+
+class SoundAugment(Settings):
+    gain: Share = 0.2
+    warp: Natural = 0  # frames by which the time warp may move its point
+    frequency_masks: Masks = Masks()
+    time_masks: Masks = Masks(size=20)
+    crop: Range | None = (0.6, 1.5)  # of each side
+    canvas: float = Field(default=1.5, ge=1)  # the length that the crop is cut from, in spectrograms
+
+
+class Sound(Settings):
+    """The sound encoder and its log-mel input."""
+
+    backbone: str = "resnet"
+    width: Count = 64
+    blocks: Count = 2
+    seconds: Positive = 2.0
+    sample_rate: int = Field(default=16000, ge=1000, le=1_000_000)
+    fft: Count = 1024
+    hop: Count = 160
+    mels: Count = 80
+    low_hz: Amount = 0
+    high_hz: Positive | None = None  # half the sample rate
+    mean: float = -5.3688
+    std: Positive = 4.41
+    augment: SoundAugment = SoundAugment()
+
+    @property
+    def samples(self) -> int:
+        return round(self.seconds * self.sample_rate)
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        if not self.low_hz < (self.high_hz or self.sample_rate / 2) <= self.sample_rate / 2:
+            raise ValueError("low_hz must be below high_hz, and high_hz at most half of sample_rate")
+        if self.samples < max(self.fft, self.hop):
+            raise ValueError("fft and hop must fit in a window of `seconds`")
+        return self
+
+
+class Optimiser(Settings):
+    name: Literal["adam", "adamw", "sgd"] = "adam"
+    lr: Amount = 2e-4
+    warmup_epochs: Amount = 2  # but at most a fifth of the run
+    start_lr: Share = 0.0  # as a share of `lr`
+    final_lr: Share = 0.0  # likewise, at the end of the cosine
+    milestones: tuple[Share, ...] = ()  # in place of the cosine: shares of the run, at each of which...
+    gamma: Share = 0.1  # ...the rate is multiplied by this
+    predictor_lr: Amount | None = None  # a constant rate for predictors, as a multiple of `lr`
+    head_lr: Amount = 1.0  # a classifier's rate, as a multiple of the backbone's
+    weight_decay: Amount = 1e-4
+    momentum: Share = 0.9
+    nesterov: bool = False
+    clip: Positive | None = None  # the largest norm of the whole gradient
+    betas: tuple[Annotated[float, Field(ge=0, lt=1)], Annotated[float, Field(ge=0, lt=1)]] = (0.9, 0.999)
+    larc: Positive | None = None  # the trust coefficient of LARC's clipping
+
+
+class Train(Settings):
+    """A null here is chosen when the run starts, and stored with it."""
+
+    batch_size: int | None = Field(default=None, ge=2)
+    largest_batch: int = Field(default=512, ge=2)  # the limit for a chosen batch size
+    accumulate: Count = 1  # passes that a batch is split into
+    steps: Count | None = None
+    minutes: Positive | None = None
+    epochs: Positive | None = 100
+    step_range: tuple[Count, Count] | None = None  # limits on the steps that `epochs` comes to
+    windows_per_epoch: Positive = 1  # samples that an epoch draws from each item
+    hold_out: float = Field(default=0.1, ge=0, le=0.5)  # the share of sources kept back for the verdict
+    precision: Literal["fp32", "bf16"] | None = None
+    compile: bool = False
+    log_every: Count = 20  # steps
+    save_every: Amount = 120  # seconds
+
+
+class Pack(Settings):
+    short_side: int = Field(default=256, ge=16)  # smaller sources are never enlarged
+    crf: int = Field(default=25, ge=1, le=51)  # H.264's quality; lower is finer
+
+
+class Recipe(Settings):
+    name: str
+    size: Size = "paper"
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    method: MethodSettings
+    picture: Picture | None = None
+    sound: Sound | None = None
+    relaxation: Literal["none", "mild", "medium", "mixed", "extreme"] = "mild"  # how two views lie in time
+    pipelines: dict[str, Pipeline] = Field(default_factory=dict)
+    optimiser: Optimiser = Optimiser()
+    train: Train = Train()
+    pack: Pack = Pack()
+
+    @property
+    def modalities(self) -> tuple[str, ...]:
+        return ("video",) * (self.picture is not None) + ("audio",) * (self.sound is not None)
+
+    @property
+    def takes_stills(self) -> bool:
+        return self.picture is not None and self.picture.frames == 1
+
+    def input_shape(self, modality: str) -> tuple[int, ...]:
+        """Of one window, as its backbone takes it."""
+        if modality == "video":
+            assert self.picture is not None
+            return 3, self.picture.frames, self.picture.size, self.picture.size
+        assert self.sound is not None
+        return 1, self.sound.mels, 1 + self.sound.samples // self.sound.hop
+
+    def with_training(self, **changes: object) -> "Recipe":
+        return self.model_copy(update={"train": self.train.model_copy(update=changes)})
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if not self.modalities:
+            raise ValueError("a recipe needs `picture`, `sound` or both")
+        for name in self.picture.augment if self.picture else ():
+            if name not in self.pipelines:
+                raise ValueError(f"picture.augment: there is no pipeline '{name}'. {suggest(name, self.pipelines)}")
+            steps = [step.op for step in self.pipelines[name].values()]
+            if Normalise().op in steps and set(steps[steps.index("normalise") + 1 :]) - {"cutout", "flip", "blur"}:
+                raise ValueError(f"pipelines.{name}: colour steps must come before normalise")
+        if (batch := self.train.batch_size) and (batch % self.train.accumulate or batch < 2 * self.train.accumulate):
+            raise ValueError("train.accumulate must split train.batch_size into equal parts of at least 2")
+        self.method.check(self.modalities)
+        return self

@@ -1,0 +1,39 @@
+"""Off-the-shelf models from timm, dressed as runs so that every protocol can score them."""
+
+from tercet.errors import TercetError
+from tercet.methods import build_method
+from tercet.models.timm_backbone import TimmBackbone, pretrained_config
+from tercet.recipes.loading import HERE, read_yaml, validate
+from tercet.recipes.settings import Recipe
+from tercet.runs.model_file import Model
+
+
+def timm_recipe(name: str) -> Recipe:
+    """The model sees one frame at a time, prepared as its weights expect; or a spectrogram, as a grey picture."""
+    config = pretrained_config(name.removeprefix("timm/"))
+    if config is None or not config.has_weights:
+        raise TercetError(f"timm has no trained weights for {name}.")
+    picture = {
+        "backbone": name,
+        "frames": 1,
+        "size": config.input_size[-1],
+        "test_crop": min(config.crop_pct, 1),
+        "bicubic": config.interpolation == "bicubic",
+        "mean": config.mean,
+        "std": config.std,
+        "augment": ["light"],
+    }
+    tree = {"name": name, "method": {"kind": "backbones"}, "picture": picture, "sound": {"backbone": name}}
+    return validate(Recipe, tree | {"pipelines": {"light": read_yaml(HERE / "pipelines.yaml")["light"]}}, name)
+
+
+def timm_model(recipe: Recipe) -> Model:
+    model = Model(recipe, build_method(recipe))
+    for modality in recipe.modalities:
+        try:
+            trained = TimmBackbone(recipe.name.removeprefix("timm/"), 3 if modality == "video" else 1, pretrained=True)
+        except Exception as error:  # the hub's client has many kinds
+            cause = str(error).strip().partition("\n")[0]
+            raise TercetError(f"Cannot get the weights of {recipe.name} from huggingface.co: {cause}") from error
+        model.method.backbone(modality).load_state_dict(trained.state_dict())
+    return model

@@ -1,0 +1,42 @@
+"""Writing files so that a crash leaves the old one or the new one, and the place for caches."""
+
+import hashlib
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+
+UNFINISHED = ".unfinished"
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path, which takes the place of `path` once it is safely on disk."""
+    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{UNFINISHED}")
+    try:
+        yield scratch
+        with scratch.open("rb+") as file:
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def cache_folder(kind: str) -> Path:
+    """The folder for one kind of cache. It holds copies of footage, so only its owner may enter."""
+    root = Path(os.environ.get("TERCET_CACHE") or platformdirs.user_cache_dir("tercet")).expanduser()
+    (root / kind).mkdir(mode=0o700, parents=True, exist_ok=True)
+    return (root / kind).resolve()
+
+
+def digest(*parts: object) -> str:
+    """A short name for values whose `repr` says all about them."""
+    return hashlib.blake2b(ascii(parts).encode(), digest_size=12).hexdigest()

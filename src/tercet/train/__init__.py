@@ -1,0 +1,1 @@
+"""The one loop for everything with a gradient."""

@@ -1,0 +1,75 @@
+"""Optimisers and their schedules. Rates are a function of the step, so a schedule has no state to save."""
+
+import torch
+from torch import Tensor, nn
+
+from tercet.methods.base import Clock, cosine
+from tercet.recipes.settings import Optimiser as Settings
+
+
+def learning_rate(settings: Settings, clock: Clock) -> float:
+    """A linear warm-up, then a cosine or steps down."""
+    warmup = min(settings.warmup_epochs * clock.steps_per_epoch, clock.steps / 5)
+    if clock.step < warmup:
+        return settings.lr * (settings.start_lr + (1 - settings.start_lr) * clock.step / warmup)
+    if settings.milestones:
+        return settings.lr * settings.gamma ** sum(clock.step / clock.steps >= share for share in settings.milestones)
+    return settings.lr * cosine(1, settings.final_lr, (clock.step - warmup) / (clock.steps - warmup))
+
+
+def _norms(tensors: list[Tensor]) -> Tensor:
+    return torch.stack(torch._foreach_norm(tensors))
+
+
+@torch.no_grad()
+def apply_trust(weights: list[Tensor], trust: float, decay: float, lr: float | None = None) -> None:
+    """Add the decay to each gradient, and scale it by trust |w| / (|g| + decay |w|).
+
+    That is LARS. Given `lr` it is LARC's clipping: the factor is divided by `lr`, and capped at 1.
+    """
+    gradients = [weight.grad for weight in weights if weight.grad is not None]
+    sizes, slopes = _norms(weights), _norms(gradients)
+    factors = trust * sizes / (slopes + decay * sizes + 1e-8)
+    if lr is not None:
+        factors = (factors / lr).clamp(max=1)
+    torch._foreach_add_(gradients, weights, alpha=decay)
+    torch._foreach_mul_(gradients, list(factors.where((sizes > 0) & (slopes > 0), 1.0)))
+
+
+class Optimiser:
+    def __init__(self, model: nn.Module, settings: Settings) -> None:
+        self._settings = settings
+        # Adam and SGD decay everything, as the papers' code does. AdamW spares biases and norms.
+        spare = settings.name == "adamw"
+        sorted_weights: dict[tuple[str, bool], list[Tensor]] = {}
+        for name, weight in model.named_parameters():
+            if weight.requires_grad:
+                part = next((part for part in ("predictor", "classifier") if name.startswith(part)), "")
+                sorted_weights.setdefault((part, spare and weight.ndim < 2), []).append(weight)
+        groups = [
+            {"params": weights, "part": part, "spared": spared} for (part, spared), weights in sorted_weights.items()
+        ]
+        self.inner: torch.optim.Optimizer
+        if settings.name.startswith("adam"):
+            decoupled = settings.name == "adamw"
+            self.inner = torch.optim.Adam(groups, betas=settings.betas, decoupled_weight_decay=decoupled, fused=True)
+        else:
+            nesterov = settings.nesterov and settings.momentum > 0
+            self.inner = torch.optim.SGD(groups, momentum=settings.momentum, nesterov=nesterov, foreach=True)
+
+    def step(self, clock: Clock) -> float:
+        """Update the weights and clear their gradients. Returns the learning rate."""
+        settings, rate = self._settings, learning_rate(self._settings, clock)
+        if settings.clip:
+            nn.utils.clip_grad_norm_([w for group in self.inner.param_groups for w in group["params"]], settings.clip)
+        for group in self.inner.param_groups:
+            group["lr"] = rate * settings.head_lr if group["part"] == "classifier" else rate
+            if group["part"] == "predictor" and settings.predictor_lr is not None:
+                group["lr"] = settings.lr * settings.predictor_lr
+            group["weight_decay"] = 0.0 if group["spared"] else settings.weight_decay
+            if settings.larc and (weights := [weight for weight in group["params"] if weight.grad is not None]):
+                apply_trust(weights, settings.larc, group["weight_decay"], group["lr"])
+                group["weight_decay"] = 0.0
+        self.inner.step()
+        self.inner.zero_grad()
+        return rate

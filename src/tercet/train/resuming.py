@@ -1,0 +1,64 @@
+"""Whether a command may carry on an existing run, and with which files."""
+
+import dataclasses
+from pathlib import Path
+
+from tercet.console import say
+from tercet.data.items import Item, obstacle, trimmed
+from tercet.data.scanning import scan
+from tercet.errors import TercetError
+from tercet.recipes.loading import differences
+from tercet.recipes.settings import Recipe
+from tercet.runs.folder import Plan, RunFolder
+from tercet.train.sizing import count_steps
+
+_LENGTH = {"train.steps", "train.epochs", "train.minutes", "train.step_range"}
+_HARMLESS = {"name", "train.log_every", "train.save_every"}
+
+
+def carry_on(run: RunFolder, plan: Plan, requested: Recipe, root: Path, workers: int | None) -> Plan:
+    """The plan to go on with. Anything but a greater length for a finished run is refused."""
+    # A value that the run chose for itself may also be asked for by name.
+    chosen = differences(plan.recipe, requested)
+    changes = {key: pair for key, pair in differences(plan.requested, requested).items() if key in chosen}
+    if others := [key for key in changes if key not in _LENGTH | _HARMLESS]:
+        _refuse(run, {key: (chosen[key][0], changes[key][1]) for key in others})
+    plan = _with_files_as_they_are(run, plan, root, workers)
+    recipe = plan.recipe.with_training(log_every=requested.train.log_every, save_every=requested.train.save_every)
+    if _LENGTH & set(changes):
+        length = {key: getattr(requested.train, key) for key in (name.removeprefix("train.") for name in _LENGTH)}
+        done, result = recipe.train.steps or 0, run.read_result(plan)
+        longer = recipe.with_training(**length)
+        steps = count_steps(longer, len(plan.items), result["seconds"] / done if result else 1.0)
+        if steps != done:
+            if not result or steps < done:
+                why = "A run cannot be shortened." if result else "Finish it first; then it can be trained further."
+                _refuse(run, {key: pair for key, pair in changes.items() if pair[1] is not None}, f" {why}")
+            say(f"Training the finished run further, from {done} to {steps} steps.")
+            run.keep_finished(done)
+            recipe = longer.with_training(steps=steps)
+            plan = dataclasses.replace(plan, requested=plan.requested.with_training(**length))
+    return dataclasses.replace(plan, recipe=recipe)
+
+
+def _refuse(run: RunFolder, changes: dict[str, tuple[object, object]], why: str = "") -> None:
+    named = [f"{key} is {'unset' if old is None else old} there, not {new}" for key, (old, new) in changes.items()]
+    more = f"; and {len(named) - 3} more" if len(named) > 3 else ""
+    raise TercetError(
+        f"{run.path} holds a run with a different recipe: {'; '.join(named[:3])}{more}.{why} "
+        "Repeat its command to resume it, or give --out a new folder."
+    )
+
+
+def _with_files_as_they_are(run: RunFolder, plan: Plan, root: Path, workers: int | None) -> Plan:
+    """The same items, wherever their folder is now. A lost file keeps its place, so the order stays the same."""
+    old = plan.items + plan.held_out
+    now = scan(root, old, workers)
+    if root != plan.root and 2 * sum(a.fingerprint == b.fingerprint for a, b in zip(old, now, strict=True)) <= len(old):
+        raise TercetError(f"{run.path} holds a run on different data: {plan.root}. Give --out a new folder.")
+    modalities = plan.recipe.modalities
+    items: list[Item] = [
+        before if obstacle(after, modalities, before.info.still) else trimmed(after, modalities)
+        for before, after in zip(old, now, strict=True)
+    ]
+    return dataclasses.replace(plan, root=root, items=items[: len(plan.items)], held_out=items[len(plan.items) :])

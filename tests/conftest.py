@@ -1,0 +1,46 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import tercet
+from helpers import QUICK
+from tercet.scenes import write_scenes
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    os.environ["TERCET_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def cache(tmp_path_factory, monkeypatch):
+    """An empty cache, for tests that look into it."""
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("TERCET_CACHE", str(folder))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory) -> Path:
+    """Six classes, with five training and two validation scenes each. Not to be changed."""
+    folder = tmp_path_factory.mktemp("scenes")
+    write_scenes(folder, train=5, val=2)
+    return folder
+
+
+@pytest.fixture
+def own_scenes(scenes, tmp_path) -> Path:
+    return Path(shutil.copytree(scenes, tmp_path / "scenes"))
+
+
+@pytest.fixture(scope="session")
+def run(scenes, tmp_path_factory) -> Path:
+    folder = tmp_path_factory.mktemp("runs") / "run"
+    tercet.pretrain(scenes, folder, steps=4, **QUICK)
+    return folder

@@ -1,0 +1,83 @@
+"""Test data: where the real samples are, and how to make small files."""
+
+import shutil
+import subprocess
+import sys
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+SHARED = Path(__file__).parents[2] / "shared"
+DATA = SHARED / "data"
+needs_samples = pytest.mark.skipif(not DATA.is_dir(), reason="the sample data is not in ../shared")
+needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="the ffmpeg command is not installed")
+
+CPU = torch.device("cpu")
+QUICK = {"recipe": "crisscross", "size": "tiny", "batch_size": 8, "device": "cpu"}
+
+
+def ffmpeg(*arguments) -> bytes:
+    return subprocess.run(["ffmpeg", "-v", "error", "-y", *map(str, arguments)], check=True, capture_output=True).stdout
+
+
+def command(*arguments) -> list[str]:
+    return [sys.executable, "-m", "tercet", *map(str, arguments)]
+
+
+def cli(*arguments, **options) -> subprocess.CompletedProcess:
+    return subprocess.run(command(*arguments), capture_output=True, text=True, **options)
+
+
+def same_weights(one: Path, other: Path) -> bool:
+    a, b = (load_file(run / "model.safetensors") for run in (one, other))
+    return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)
+
+
+def counting_frames(count, height=48, width=64):
+    """Frame k is a flat grey of 4k (mod 240), so that a picture tells its own time."""
+    return np.broadcast_to(
+        (np.arange(count) * 4 % 240).astype(np.uint8)[:, None, None, None], (count, height, width, 3)
+    )
+
+
+def tone(seconds, rate=16000, hz=440.0, level=0.5):
+    return (level * np.sin(2 * np.pi * hz * np.arange(round(seconds * rate)) / rate)).astype(np.float32)
+
+
+def write_media(path, frames=None, sound=None, fps=10, rate=16000, layout="mono", codec=None, prepare=None, **options):
+    """`frames` is [T, H, W, 3]; `sound` is [N] or [channels, N]. `prepare` may change the video stream."""
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(path), "w", options=options) as file:
+        packets = []
+        if frames is not None:
+            video = file.add_stream("libx264", fps, {"crf": "10"})
+            video.height, video.width = frames.shape[1:3]
+            if prepare:
+                prepare(video)
+        if sound is not None:
+            audio = file.add_stream(codec or ("pcm_s16le" if path.suffix == ".wav" else "aac"), rate, layout=layout)
+        if frames is not None:
+            for number, pixels in enumerate(frames):
+                frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")
+                frame.pts, frame.time_base = number, Fraction(1, fps)
+                packets += video.encode(frame)
+            packets += video.encode(None)
+        if sound is not None:
+            frame = av.AudioFrame.from_ndarray(np.atleast_2d(sound).T.reshape(1, -1).copy(), "flt", layout)
+            frame.sample_rate, frame.pts = rate, 0
+            packets += [*audio.encode(frame), *audio.encode(None)]
+        file.mux(sorted(packets, key=lambda packet: packet.dts * packet.time_base))
+    return path
+
+
+def touch(root, *paths):
+    for path in paths:
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        (root / path).touch()
+    return root
