@@ -188,3 +188,14 @@ def test_every_pixel_of_an_awkward_size_is_filled(tmp_path, size):
     with Container(path) as container:
         [frames] = Recording(container).pictures([Shot([0.0], Box(), *size)])
     assert np.abs(frames[:, 0].transpose(1, 2, 0) - np.array([200, 120, 60])).max() < 5
+
+
+def test_a_shot_is_its_own_box_whatever_was_rendered_before(tmp_path):
+    ramp = np.add.outer(2 * np.arange(48), 2 * np.arange(64)).astype(np.uint8)
+    path = write_media(tmp_path / "a.mp4", np.broadcast_to(ramp[None, ..., None], (10, 48, 64, 3)))
+    for left, top, width, height in [(0, 0, 64, 48), (40, 30, 21, 17), (3, 5, 32, 32), (0, 0, 64, 48), (1, 1, 9, 40)]:
+        with Container(path) as container:
+            box = Box(left / 64, top / 48, width / 64, height / 48)
+            [ours] = Recording(container).pictures([Shot([0.0], box, 32, 32)])
+        theirs = Image.fromarray(ramp[top : top + height, left : left + width]).resize((32, 32), Image.BILINEAR)
+        assert np.abs(ours[0, 0].astype(int) - theirs).max() <= 4

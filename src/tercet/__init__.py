@@ -1,6 +1,7 @@
 """Tercet turns a folder of videos, sounds or pictures into an encoder, and proves that it learned."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from tercet.errors import MediaError, TercetError, TrainingError
@@ -17,6 +18,10 @@ if TYPE_CHECKING:
     from tercet.media.clip import read_clip as read_clip
 
 __version__ = "0.1.0"
+
+# By default PyTorch's idle threads spin for so long that a core shared with a loader, or with another program,
+# makes training tens of times slower. A short spin costs nothing measurable. PyTorch reads it when first imported.
+os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 
 # Imported on first use, so that `tercet --help` does not wait for PyTorch.
 _HOMES = {

@@ -1,5 +1,6 @@
 """What the machine offers: devices, precision, memory."""
 
+import numpy as np
 import psutil
 import torch
 
@@ -27,6 +28,11 @@ def memory(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[1]
     return psutil.virtual_memory().total
+
+
+def large_empty(shape: tuple[int, ...], device: torch.device) -> torch.Tensor:
+    """float32. NumPy asks Linux for huge pages, which makes the first write several times faster."""
+    return torch.from_numpy(np.empty(shape, np.float32)) if device.type == "cpu" else torch.empty(shape, device=device)
 
 
 def default_workers(device: torch.device) -> int:

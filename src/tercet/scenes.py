@@ -56,7 +56,7 @@ KINDS = {
         lambda t: (0 * t, 0 * t, 0 * t, 1 + 0.2 * np.sin(_TURN * t)),
         lambda t, phase: 0.6 * np.sin(3 * phase + 250 * np.sin(_TURN * t)),
     ),
-    "train": Kind(
+    "tram": Kind(
         lambda x, y: np.maximum(np.abs(x) / 1.2, np.abs(y) / 0.8),
         lambda x, y: np.sin(9 * x),
         lambda t: (np.sin(t), 0 * t, 0 * t, 1 + 0 * t),

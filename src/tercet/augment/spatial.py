@@ -33,9 +33,8 @@ def fill_square(x: Tensor, across: Tensor, down: Tensor, side: Tensor, value: Te
     height, width = x.shape[-2:]
     columns = within(width, (across * width).floor() - side // 2, side)
     rows = within(height, (down * height).floor() - side // 2, side)
-    square = rows.transpose(-1, -2) * columns
-    return x.mul_(1 - square).add_(square * value)
+    return x.lerp_(value, rows.transpose(-1, -2) * columns)
 
 
 def cutout(x: Tensor, across: Tensor, down: Tensor, side: Tensor) -> Tensor:
-    return fill_square(x, across, down, side, x[:, :, :1].mean((1, 3, 4), keepdim=True))
+    return fill_square(x, across, down, side, x[:, :, 0].flatten(2).mean(2).mean(1).view_as(side))

@@ -25,10 +25,10 @@ from tercet.recipes.settings import Recipe
 
 SEGMENT = 20  # seconds coded on their own, which bounds the memory and time of one job
 GOP = 8  # frames from one keyframe to the next
-BLOCK = 4096  # samples in a FLAC packet
+BLOCK = 8192  # samples in a FLAC packet
 _CHECKSUM = 4  # bytes
 # Decoding time follows the bit rate, so the bits go to fidelity alone, not to what pleases the eye.
-_X264 = f"keyint={GOP}:min-keyint={GOP}:scenecut=0:bframes=0:ref=1:aq-mode=0:psy=0:partitions=none"
+_X264 = f"keyint={GOP}:min-keyint={GOP}:scenecut=0:bframes=0:ref=1:aq-mode=0:psy=0:partitions=none:chroma-qp-offset=-2"
 
 
 class Format(NamedTuple):
@@ -100,23 +100,24 @@ def _encode_sound(wave: Wave) -> list[Any]:
     encoder: Any = av.CodecContext.create("flac", "w")
     encoder.format, encoder.layout = "s16", "mono"
     encoder.sample_rate = frame.sample_rate = 16000  # only a label, which FLAC could not give every rate
-    encoder.options = {"frame_size": str(BLOCK), "compression_level": "2"}
+    encoder.options = {"frame_size": str(BLOCK), "compression_level": "0"}
     return [*encoder.encode(frame), *encoder.encode(None)]
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=16)
 def _decoder(codec: str, *owner: int) -> Any:
-    """Opening a decoder costs as much as several frames, so each thread of each process keeps its own."""
+    """Opening a decoder or changing its size costs as much as several frames, so each thread keeps one per size."""
     decoder = av.CodecContext.create(codec, "r")
     decoder.thread_count = 1
+    decoder.options = {"enable_er": "0"} if codec == "h264" else {}  # checksums leave no errors to conceal
     return decoder
 
 
-def _decode(codec: str, stored: Sequence[Any]) -> list[Any]:
-    decoder, frames = _decoder(codec, os.getpid(), threading.get_ident()), []
+def _decode(codec: str, stored: Sequence[Any], *size: int) -> list[Any]:
+    decoder, frames = _decoder(codec, os.getpid(), threading.get_ident(), *size), []
     for buffer in stored:
         data = memoryview(buffer)
-        if zlib.crc32(data[:-_CHECKSUM]).to_bytes(_CHECKSUM) != data[-_CHECKSUM:].tobytes():
+        if len(data) <= _CHECKSUM or zlib.crc32(data[:-_CHECKSUM]).to_bytes(_CHECKSUM) != data[-_CHECKSUM:].tobytes():
             raise DamagedError
         packet = av.Packet(len(data) - _CHECKSUM)  # a copy, since decoders read a little past the end
         packet.update(data[:-_CHECKSUM])  # type: ignore[arg-type]
@@ -124,9 +125,9 @@ def _decode(codec: str, stored: Sequence[Any]) -> list[Any]:
     return frames
 
 
-def decode_picture(packets: Sequence[Any]) -> list[VideoFrame]:
+def decode_picture(size: tuple[int, int], packets: Sequence[Any]) -> list[VideoFrame]:
     """`packets` begin with a keyframe."""
-    return _decode("h264", packets)
+    return _decode("h264", packets, *size)
 
 
 def decode_sound(packets: Sequence[Any]) -> Wave:

@@ -78,12 +78,17 @@ def role_of(path: str) -> str:
 def from_folders(root: Path, paths: Sequence[str]) -> Catalog:
     """A file's class is the first folder on its path that is neither a split nor shared by all files."""
     folders = {path.rpartition("/")[0] for path in paths}
-    plain = {folder: [part for part in folder.split("/") if part and not _role_of(part)] for folder in folders}
+    roles = {folder: role_of(f"{folder}/") for folder in folders}
+    plain = {folder: [part for part in folder.split("/") if part] for folder in folders}
+    # "train" can be a class too: beside others where nothing is held out, or inside a split's folder.
+    for parts in plain.values() if set(roles.values()) != {TRAIN} else ():
+        if places := [place for place, part in enumerate(parts) if _role_of(part)]:
+            del parts[places[0]]
     levels = zip(*filter(None, plain.values()), strict=False)
     shared = len(list(itertools.takewhile(lambda names: len(set(map(fold, names))) == 1, levels)))
     spellings: dict[str, str] = {}
     facts = {}
     for folder in sorted(folders):
         labels = tuple(spellings.setdefault(fold(name), name) for name in plain[folder][shared : shared + 1])
-        facts[folder] = (labels, (role_of(f"{folder}/"),))
+        facts[folder] = (labels, (roles[folder],))
     return Catalog(root, [Item(path, *facts[path.rpartition("/")[0]], source_of(path)) for path in paths])

@@ -18,6 +18,7 @@ from tercet.data.items import Item, Skipped
 from tercet.data.views import TrainingViews
 from tercet.data.workers import Chunk, read_all, stack
 from tercet.errors import MediaError, TercetError
+from tercet.hardware import large_empty
 from tercet.recipes.settings import Recipe
 
 # "video" is [views, B, 3, T, H, W], "audio" [views, B, 1, mels, frames], and "item" [B] indexes the corpus.
@@ -85,7 +86,7 @@ class Augmenter:
                 batch[name] = torch.stack([self._sound(waves, rng, total, first) for waves in raw.unbind(1)])
                 continue
             pairs = list(itertools.product(raw.unbind(1), self._pictures))
-            batch[name] = torch.empty(len(pairs), len(raw), *raw.shape[2:], device=raw.device)
+            batch[name] = large_empty((len(pairs), len(raw), *raw.shape[2:]), raw.device)
             for out, (clips, pipeline) in zip(batch[name], pairs, strict=True):
                 pipeline(clips, rng, total, first, out)
         return batch

@@ -3,6 +3,7 @@
 import itertools
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -104,6 +105,8 @@ class Packed:
         key = key_of(self._item, segment)
         if (packets := self._shards.packets(key, kind)) is not None:
             try:
+                if len(packets) <= last:
+                    raise codec.DamagedError
                 return decode([packet.as_buffer() for packet in packets[first : last + 1]])
             except codec.DamagedError:
                 self._shards.discard(key)
@@ -117,9 +120,10 @@ class Packed:
             segment -= frame < self._form.first_frame(segment)
             return segment, frame - self._form.first_frame(segment)
 
+        decode = partial(codec.decode_picture, self._form.frame_size(self._item.info))
         for (segment, gop), group in itertools.groupby(map(locate, times), lambda at: (at[0], at[1] // GOP)):
             wanted = [place for _, place in group]
-            frames = self._decode(segment, "picture", gop * GOP, wanted[-1], codec.decode_picture)
+            frames = self._decode(segment, "picture", gop * GOP, wanted[-1], decode)
             yield from (frames[place % GOP] for place in wanted)
 
     def pictures(self, shots: Sequence[Shot]) -> list[NDArray[np.uint8]]:

@@ -26,7 +26,7 @@ def read_fields(path: Path, pattern: str, example: str) -> list[tuple[str, ...]]
     """The groups of `pattern` in each line of an official list, leaving out blank lines and comments."""
     rows, expression = [], re.compile(pattern)
     for number, line in enumerate(read_text(path).split("\n"), 1):
-        if line.strip() and not line.startswith("#"):
+        if line.strip() and not line.startswith("# "):
             if not (match := expression.fullmatch(line.strip())):
                 raise TercetError(f"{path}, line {number}: '{line[:80]}' should look like '{example}'.")
             rows.append(match.groups())

@@ -1,5 +1,8 @@
 """From a decoded frame to the pixels of one view: crop, resize, turn upright and convert colour."""
 
+import contextlib
+import functools
+import itertools
 import struct
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -62,27 +65,54 @@ class Turn(NamedTuple):
         return Box(top, left, box.height, box.width) if self.transpose else Box(left, top, box.width, box.height)
 
 
+Chain = tuple[tuple[str, str], ...]  # filters, with their arguments
+
+
+@functools.lru_cache(maxsize=32)
+def _idle_graphs(chain: Chain) -> list[list[Any]]:
+    """Building a graph costs as much as rendering four frames, so shots that differ only in their box share them."""
+    return []
+
+
+def _take_graph(chain: Chain) -> list[Any]:
+    """The graph, and then its filters."""
+    with contextlib.suppress(IndexError):
+        return _idle_graphs(chain).pop()
+    graph = av.filter.Graph()
+    graph.threads = 1
+    filters = [graph.add(name, arguments or None) for name, arguments in chain]
+    graph.link_nodes(*filters).configure()
+    return [graph, *filters]
+
+
 class Renderer:
     """Renders one shot's frames. It works on the YUV planes, so that only the small result is converted."""
 
     def __init__(self, shot: Shot, yuv: bool = False) -> None:
         self._shot, self._yuv = shot, yuv
-        self._built_for: tuple[object, ...] = ()
+        self._prepared_for: tuple[object, ...] = ()
+        self._chain: Chain = ()
+        self._graph: list[Any] = []
 
     def __call__(self, frame: VideoFrame) -> VideoFrame:
         kind = (frame.width, frame.height, frame.format.name, frame.colorspace, frame.color_range)
         try:
-            if kind != self._built_for:  # a stream may change its size midway
-                self._build(frame)
-                self._built_for = kind
-            self._input.push(frame)
-            rendered = self._output.pull()
+            if kind != self._prepared_for:  # a stream may change its size midway
+                self._prepare(frame)
+                self._prepared_for = kind
+            self._graph[1].push(frame)
+            rendered: VideoFrame = self._graph[-1].pull()
         except av.FFmpegError as error:
             raise MediaError(f"its {frame.format.name} picture cannot be converted") from error
-        assert isinstance(rendered, VideoFrame)
         return rendered
 
-    def _build(self, frame: VideoFrame) -> None:
+    def finish(self) -> None:
+        """Leave the graph to a later shot."""
+        if len(idle := _idle_graphs(self._chain)) < 8:
+            idle.append(self._graph)
+        self._graph, self._prepared_for = [], ()
+
+    def _prepare(self, frame: VideoFrame) -> None:
         shot, turn = self._shot, Turn.of(frame)
         left, top, across, down = turn.undo(shot.box).pixels(frame.width, frame.height)
         width, height = (shot.height, shot.width) if turn.transpose else (shot.width, shot.height)
@@ -96,18 +126,15 @@ class Renderer:
             f"video_size={frame.width}x{frame.height}:pix_fmt={frame.format.name}:time_base=1/1000"
             f":colorspace={frame.colorspace}:range={frame.color_range}"
         )
-        chain = [("buffer", source), ("crop", f"{across}:{down}:{left}:{top}:exact=1")]
+        chain = [("buffer", source), ("crop", "exact=1")]
         if (frame.color_trc, frame.color_primaries) != (_UNSPECIFIED, _UNSPECIFIED):
             # The scaler refuses some of these tags, and has no use for any.
             chain.append(("setparams", "color_trc=unknown:color_primaries=unknown"))
-        chain += [("scale", scale), ("format", pixel_format)]
-        turns = [("transpose", "cclock_flip"), ("hflip", ""), ("vflip", "")]
-        chain += [step for step, needed in zip(turns, turn, strict=True) if needed]
-        self._graph = av.filter.Graph()
-        self._graph.threads = 1
-        nodes = [self._graph.add(name, arguments or None) for name, arguments in [*chain, ("buffersink", "")]]
-        self._graph.link_nodes(*nodes).configure()
-        self._input, self._output = nodes[0], nodes[-1]
+        turns = itertools.compress([("transpose", "cclock_flip"), ("hflip", ""), ("vflip", "")], turn)
+        self._chain = (*chain, ("scale", scale), ("format", pixel_format), *turns, ("buffersink", ""))
+        self._graph = _take_graph(self._chain)
+        for name, value in zip("xywh", (left, top, across, down), strict=True):
+            self._graph[2].process_command(name, str(value))
 
 
 def times_of(shots: Sequence[Shot]) -> list[float]:
@@ -118,13 +145,15 @@ def render(shots: Sequence[Shot], frames: Iterable[VideoFrame]) -> list[NDArray[
     """Each shot as RGB [3, T, H, W], given a frame for each of `times_of(shots)`."""
     results = [np.empty((3, len(shot.times), shot.height, shot.width), np.uint8) for shot in shots]
     uses: dict[float, list[tuple[Renderer, NDArray[np.uint8]]]] = {time: [] for time in times_of(shots)}
-    for shot, result in zip(shots, results, strict=True):
-        renderer = Renderer(shot)
+    renderers = [Renderer(shot) for shot in shots]
+    for shot, renderer, result in zip(shots, renderers, results, strict=True):
         for place, time in enumerate(shot.times):
             uses[time].append((renderer, result[:, place]))
     for targets, frame in zip(uses.values(), frames, strict=True):
         for renderer, target in targets:
             _copy(renderer(frame), target)
+    for renderer in renderers:
+        renderer.finish()
     return results
 
 

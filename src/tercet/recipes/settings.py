@@ -117,7 +117,7 @@ class Train(Settings):
 
 class Pack(Settings):
     short_side: int = Field(default=256, ge=16)  # smaller sources are never enlarged
-    crf: int = Field(default=25, ge=1, le=51)  # H.264's quality; lower is finer
+    crf: int = Field(default=27, ge=1, le=51)  # H.264's quality; lower is finer
 
 
 class Recipe(Settings):

@@ -28,4 +28,4 @@ sizes:
     pipelines: {crisscross: {blur: {kernel: 3, sigma: [0.1, 0.8]}, cutout: {size: 9}}}
     optimiser: {lr: 5.0e-4, weight_decay: 0}  # at higher rates, so small a network loses most of its dimensions
     train: {largest_batch: 32, epochs: 20, step_range: [300, 1500]}
-    pack: {short_side: 80}
+    pack: {short_side: 80, crf: 25}
