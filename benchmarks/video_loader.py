@@ -43,7 +43,9 @@ for item in items:
             clips += opened.pictures([Shot(times, Box(), *form.frame_size(item.info), bicubic=True)])
     errors = np.square(clips[0].astype(np.float32) - clips[1]).mean((0, 2, 3))
     ratios.append(10 * np.log10(255**2 / np.maximum(errors, 0.65)).mean())  # a perfect frame counts as 50 dB
-print(f"PSNR of packed against direct frames, in RGB: mean {np.mean(ratios):.1f} dB, worst file {min(ratios):.1f} dB.\n")
+print(
+    f"PSNR of packed against direct frames, in RGB: mean {np.mean(ratios):.1f} dB, worst file {min(ratios):.1f} dB.\n"
+)
 
 usual, steps, corpus = usual_loader("crisscross_sample"), itertools.count(), Corpus(root, items, shards)
 options = {"recipe": "crisscross", "size": "paper", "batch_size": batch, "device": "cpu"}

@@ -3,10 +3,10 @@ import shutil
 from pathlib import Path
 
 import pytest
+from helpers import QUICK
 from hypothesis import settings
 
 import tercet
-from helpers import QUICK
 from tercet.scenes import write_scenes
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)

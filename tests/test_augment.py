@@ -4,12 +4,12 @@ import librosa
 import numpy as np
 import pytest
 import torch
+from helpers import CPU
 from torch.nn import functional
 from torch.testing import assert_close
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as tv
 
-from helpers import CPU
 from tercet.augment import colour, sounds, spatial, stages
 from tercet.augment.mel import LogMel
 from tercet.augment.pictures import PicturePipeline

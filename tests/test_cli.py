@@ -5,9 +5,9 @@ import sys
 
 import pytest
 import typer.main
+from helpers import cli
 
 import tercet
-from helpers import cli
 from tercet.cli import text
 from tercet.cli.commands import app
 

@@ -4,13 +4,13 @@ import re
 import pytest
 import torch
 import torchvision
+from helpers import SHARED, needs_samples
 from torch import nn
 from torch.nn import functional
 from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 
 import tercet
-from helpers import SHARED, needs_samples
 from tercet.methods import build_method
 from tercet.methods.crisscross import A1, A2, PAIRS, V1, V2, crisscross_loss
 from tercet.models.r2plus1d import R2Plus1D

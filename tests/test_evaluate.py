@@ -5,11 +5,11 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
+from helpers import cli, counting_frames, tone, write_media
 from PIL import Image
 from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 
 import tercet
-from helpers import cli, counting_frames, tone, write_media
 from tercet import TercetError
 from tercet.cli import text
 from tercet.data.corpus import Corpus
@@ -109,7 +109,11 @@ def test_stretches_of_a_long_recording_with_folds_and_several_labels(run, tmp_pa
     rows = [f"long.wav,{hz},{n // 4},{3 * n},{3 * n + 3}" for n, hz in enumerate(pitches)]
     (tmp_path / "one.csv").write_text("\n".join(["path,label,fold,start,end", *rows]))
     result = evaluate(run, tmp_path / "one.csv")
-    assert (result["top1"], result["modality"], [split["test"] for split in result["splits"]]) == (100, "audio", [4] * 3)
+    assert (result["top1"], result["modality"], [split["test"] for split in result["splits"]]) == (
+        100,
+        "audio",
+        [4] * 3,
+    )
     (tmp_path / "two.csv").write_text((tmp_path / "one.csv").read_text().replace(",300,", ",low;hum,"))
     for protocol in ("svm", "linear"):
         result = evaluate(run, tmp_path, labels=tmp_path / "two.csv", protocol=protocol, split=0, control=False)
@@ -177,7 +181,9 @@ def test_pictures_and_frame_folders_with_a_timm_model(tmp_path, monkeypatch):
     for data, modality in (("pictures", "image"), ("frames", "video")):
         result = evaluate("timm/resnet10t.c3_in1k", tmp_path / data, set=["picture.size=32", "windows=2"])
         assert (result["top1"], result["items"], result["modality"]) == (100, 4, modality)
-    tuned = evaluate("timm/resnet10t.c3_in1k", tmp_path / "pictures", protocol="finetune", set=["picture.size=32", *FEW])
+    tuned = evaluate(
+        "timm/resnet10t.c3_in1k", tmp_path / "pictures", protocol="finetune", set=["picture.size=32", *FEW]
+    )
     assert tuned["items"] == 4
 
 

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 import scipy.io
 import torchvision
-
 from helpers import DATA, needs_samples, touch
+
 from tercet import TercetError
 from tercet.data.catalog import open_catalog
 
@@ -99,7 +99,11 @@ def test_sports1m(tmp_path):
 @needs_samples
 def test_dcase(tmp_path):
     tables = sorted((DATA / "audio" / "dcase2013-filelist").glob("*.tsv"))
-    rows = [(*line.split("\t"), role) for table, role in zip(tables, ("train", "test"), strict=True) for line in table.read_text().splitlines()]
+    rows = [
+        (*line.split("\t"), role)
+        for table, role in zip(tables, ("train", "test"), strict=True)
+        for line in table.read_text().splitlines()
+    ]
     catalog = open_catalog(touch(tmp_path, *(f"{path.split('/')[0]}/{path}" for path, _, _ in rows)))
     assert {path.split("/", 1)[1]: facts for path, facts in found(catalog).items()} == {row[0]: row[1:] for row in rows}
 
@@ -141,7 +145,10 @@ def test_imagenet_vid_takes_the_commonest_object(tmp_path):
 def test_imagenets_flat_validation_folder(tmp_path, source):
     touch(tmp_path, "train/n01440764/n01440764_1.JPEG", "val/ILSVRC2012_val_00000001.JPEG")
     if source == "kaggle":
-        write(tmp_path, **{"LOC_val_solution.csv": "ImageId,PredictionString\nILSVRC2012_val_00000001,n01751748 1 2 3 4 \n"})
+        write(
+            tmp_path,
+            **{"LOC_val_solution.csv": "ImageId,PredictionString\nILSVRC2012_val_00000001,n01751748 1 2 3 4 \n"},
+        )
     elif source == "boxes":
         write(tmp_path, **{"ILSVRC2012_val_00000001.xml": "<object><name>n01751748</name></object>"})
     else:
@@ -166,7 +173,11 @@ def test_transfer_sets_through_torchvision(tmp_path):
             "SUN397/ClassName.txt": "/a/abbey\n",
             "stanford_cars/devkit/README": "",
         },
-        **{f"dtd/dtd/labels/{part}{split}.txt": f"dotted/{n}.jpg\n" for part, n in parts.items() for split in range(1, 11)},
+        **{
+            f"dtd/dtd/labels/{part}{split}.txt": f"dotted/{n}.jpg\n"
+            for part, n in parts.items()
+            for split in range(1, 11)
+        },
     )
     cars, rows = tmp_path / "stanford_cars", np.array([("1.jpg", 2), ("2.jpg", 1)], [("fname", "O"), ("class", "O")])
     scipy.io.savemat(cars / "devkit/cars_meta.mat", {"class_names": np.array(["Van", "Coupe"], object)})

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import torch
+from helpers import counting_frames, ffmpeg, needs_ffmpeg, tone, write_media
 from PIL import Image
 
 import tercet
-from helpers import counting_frames, ffmpeg, needs_ffmpeg, tone, write_media
 from tercet import MediaError, read_clip
 from tercet.media.container import Container
 from tercet.media.probe import probe

@@ -4,9 +4,9 @@ import json
 
 import numpy as np
 import pytest
+from helpers import DATA, ffmpeg, needs_ffmpeg, needs_samples
 
 import tercet
-from helpers import DATA, ffmpeg, needs_ffmpeg, needs_samples
 from tercet.data.codec import Format
 from tercet.data.corpus import Corpus
 from tercet.data.items import Item, trimmed

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from helpers import counting_frames, tone, write_media
 
 import tercet
-from helpers import counting_frames, tone, write_media
 from tercet.data import packing
 from tercet.data.codec import Format
 from tercet.data.corpus import Corpus

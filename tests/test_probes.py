@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from helpers import DATA
 from scipy.special import softmax
 from sklearn import metrics as sk
 from sklearn.linear_model import LogisticRegression
@@ -12,7 +13,6 @@ from sklearn.svm import LinearSVC
 from torch.nn import functional
 
 import tercet
-from helpers import DATA
 from tercet.augment.mel import LogMel
 from tercet.evaluation import metrics, neighbours
 from tercet.evaluation.intervals import interval, mean_of
@@ -60,7 +60,9 @@ def test_svm(data):
         theirs = LinearSVC(C=cost, dual=False, tol=1e-6).fit(x, y)
         ours = objective(weights[:-1].double().numpy(), weights[-1].double().numpy(), cost)
         assert ours == pytest.approx(objective(theirs.coef_.T, theirs.intercept_, cost), rel=1e-3)
-        assert accuracy(design.scores(weights, tests), truth) == pytest.approx(100 * theirs.score(tests, truth), abs=0.5)
+        assert accuracy(design.scores(weights, tests), truth) == pytest.approx(
+            100 * theirs.score(tests, truth), abs=0.5
+        )
 
 
 def test_logistic_regression_on_standardised_rows_of_a_larger_table(data):
@@ -92,7 +94,9 @@ def test_logistic_regression_with_several_labels_is_one_per_class(data):
         assert ours.numpy() == pytest.approx(theirs, abs=0.02)
 
 
-@pytest.mark.parametrize(("metric", "weights"), [("cosine", lambda d: np.exp((1 - d) / 0.07)), ("euclidean", "distance")])
+@pytest.mark.parametrize(
+    ("metric", "weights"), [("cosine", lambda d: np.exp((1 - d) / 0.07)), ("euclidean", "distance")]
+)
 def test_knn_and_retrieval_in_chunks(data, metric, weights, monkeypatch):
     monkeypatch.setattr(neighbours, "_PAIRS_PER_CHUNK", 20_000)
     x, y, tests, truth = data

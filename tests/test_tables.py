@@ -4,10 +4,10 @@ import contextlib
 import math
 
 import pytest
+from helpers import touch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers import touch
 from tercet import TercetError
 from tercet.data.catalog import open_catalog
 from tercet.data.items import Item
@@ -124,7 +124,10 @@ def test_the_class_filter(tmp_path):
     touch(tmp_path, "tap_dancing/a.mp4", "bowling/b.mp4", "yoga/c.mp4")
     (tmp_path / "keep.txt").write_text("Tap dancing\r\n\r\nbowling\r\n")
     for classes in (tmp_path / "keep.txt", "bowling, tap dancing"):
-        assert [item.labels for item in open_catalog(tmp_path, classes=classes).items] == [("bowling",), ("tap_dancing",)]
+        assert [item.labels for item in open_catalog(tmp_path, classes=classes).items] == [
+            ("bowling",),
+            ("tap_dancing",),
+        ]
     with pytest.raises(TercetError, match="Did you mean 'yoga'"):
         open_catalog(tmp_path, classes="yogi")
 

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 import torch
 import yaml
+from helpers import QUICK, cli, command, counting_frames, same_weights, tone, touch, write_media
 from PIL import Image
 from torch import nn
 from torch.testing import assert_close
 
 import tercet
-from helpers import QUICK, cli, command, counting_frames, same_weights, tone, touch, write_media
 from tercet import TercetError, TrainingError
 from tercet.methods.base import Clock
 from tercet.methods.crisscross import CrissCross
@@ -227,7 +227,7 @@ def test_adam_decays_by_l2_and_predictors_keep_a_constant_rate():
     ours, theirs = (nn.ModuleDict({"body": nn.Linear(3, 3), "predictors": nn.Linear(3, 1)}) for _ in range(2))
     theirs.load_state_dict(ours.state_dict())
     settings = Settings(lr=0.01, predictor_lr=10, weight_decay=0.3)
-    optimiser = Optimiser(ours, settings)
+    optimiser = Optimiser(ours, settings, 8)
     plain = torch.optim.Adam([{"params": part.parameters()} for part in theirs.values()], lr=0.1, weight_decay=0.3)
     for step in range(10):
         for model in (ours, theirs):

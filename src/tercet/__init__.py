@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 from tercet.errors import MediaError, TercetError, TrainingError
 
 if TYPE_CHECKING:
+    from tercet.api.augmenting import find_policy as find_policy
+    from tercet.api.augmenting import preview as preview
     from tercet.api.demonstration import demo as demo
     from tercet.api.footage import batches as batches
     from tercet.api.footage import pack as pack
@@ -29,10 +31,12 @@ _HOMES = {
     "check": "api.inspection",
     "demo": "api.demonstration",
     "evaluate": "api.scoring",
+    "find_policy": "api.augmenting",
     "import_weights": "api.training",
     "load": "inference.encoder",
     "pack": "api.footage",
     "pretrain": "api.training",
+    "preview": "api.augmenting",
     "read_clip": "media.clip",
 }
 __all__ = ["MediaError", "TercetError", "TrainingError"]

@@ -53,6 +53,8 @@ def training_footage(catalog: Catalog, recipe: Recipe, workers: int | None, spli
         skipped += [Skipped(item.path, "it has no label") for item in items if not item.labels]
         items = [item for item in items if item.labels]
         recipe = with_classes(recipe, items) if items else recipe
+    elif getattr(recipe.method, "probe_lr", 0) and len({item.labels for item in items if item.labels}) > 1:
+        recipe = with_classes(recipe, items)
     copies = {item.path for item in scanned if (item.fingerprint, item.start) in reserved}
     skipped += [
         Skipped(item.path, "it is a copy of a validation or test file") for item in items if item.path in copies

@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from tercet.api.arguments import Classes, PathLike, check_workers
-from tercet.data.catalog import open_catalog
+from tercet.data.catalog import existing, open_catalog
 from tercet.data.items import Item, tell_skipped, usable
 from tercet.data.scanning import scan
 from tercet.errors import TercetError, suggest
 from tercet.evaluation import frozen
 from tercet.evaluation.bench import TRAINED, UNTRAINED, Bench
+from tercet.evaluation.detecting import detect
 from tercet.evaluation.metrics import Outcome
+from tercet.evaluation.segmenting import segment
 from tercet.evaluation.summary import summarise
 from tercet.evaluation.task import make_task
 from tercet.evaluation.trained import classifier
@@ -23,7 +25,7 @@ from tercet.inference.encoder import pick_modality
 from tercet.recipes.evaluation import load_evaluation
 from tercet.recipes.loading import Overrides, without
 from tercet.recipes.settings import Recipe
-from tercet.runs.model_file import load_model
+from tercet.runs.model_file import Model, load_model
 
 
 def evaluate(
@@ -53,20 +55,28 @@ def evaluate(
         "linear": partial(classifier, frozen=True, out=keep),
         "finetune": partial(classifier, frozen=False, out=keep),
     }
-    if protocol not in protocols:
-        raise TercetError(f"There is no protocol '{protocol}'. {suggest(protocol, protocols)}")
-    if keep and protocol not in ("linear", "finetune"):
-        raise TercetError(f"--out keeps the model that linear or finetune trains, and {protocol} trains none.")
+    if protocol not in (names := [*protocols, "detect", "segment"]):
+        raise TercetError(f"There is no protocol '{protocol}'. {suggest(protocol, names)}")
+    if keep and protocol not in ("linear", "finetune", "detect"):
+        raise TercetError(f"--out keeps the model that linear, finetune or detect trains, and {protocol} trains none.")
     settings, where = load_evaluation(protocol, preset, set), pick_device(device)
-    from_timm = os.fspath(run).startswith("timm/") and not Path(run).exists()
-    if from_timm:
-        from tercet.runs.pretrained import timm_model, timm_recipe  # timm takes a second to import
-
-        model, recipe = None, timm_recipe(os.fspath(run))
-    else:
-        model = load_model(run)
-        recipe = model.recipe
+    recipe, load = _open(run)
     settings.applied_to(recipe)  # a mistyped setting should not wait for the scan
+    result = {"protocol": protocol, "preset": preset or "default", "run": keep and str(keep)}
+
+    if protocol in ("detect", "segment"):
+        if labels or classes or (split and protocol == "detect") or modality not in (None, "image", "video"):
+            raise TercetError(
+                f"{protocol} scores the picture encoder, and takes its labels and split from DATA's own files."
+            )
+        root, model = existing(data), load([pick_modality(recipe, "image")])
+        if protocol == "detect":
+            return result | {"modality": "image"} | detect(model, root, settings, keep, control, where, workers)
+        return (
+            result
+            | {"modality": "image"}
+            | segment(model, root, settings, None if split is None else str(split), control, where)
+        )
 
     catalog = open_catalog(data, labels, classes)
     if not (labelled := [item for item in catalog.items if item.labels]):
@@ -75,25 +85,31 @@ def evaluate(
     scanned = scan(catalog.root, labelled, workers)
     catalog = dataclasses.replace(catalog, items=scanned + [item for item in catalog.items if not item.labels])
     modalities = named or _fitting_modalities(recipe, scanned, protocol == "retrieval", [*settings.pool])
-    if model is None:
-        model = timm_model(
-            recipe if len(modalities) == 2 else without(recipe, "sound" if "video" in modalities else "picture")
-        )
+    model = load(modalities)
     task = make_task(catalog, modalities, None if split is None else str(split), model.trained_on)
     tell_skipped(task.skipped, "--json")
 
     bench = Bench(model, task, modalities, settings, where, workers, control)
     outcomes = {network: protocols[protocol](bench, network) for network in bench.methods}
     stills = all(item.info.still for item in task.items)
-    return {
-        "protocol": protocol,
-        "preset": preset or "default",
+    return result | {
         "modality": "both" if len(modalities) == 2 else "image" if stills else modalities[0],
         "layout": catalog.layout,
         "missing": len(catalog.missing),
-        "run": keep and str(keep),
         **summarise(bench.task, outcomes[TRAINED], outcomes.get(UNTRAINED)),
     }
+
+
+def _open(run: PathLike) -> tuple[Recipe, Callable[[Sequence[str]], Model]]:
+    """The recipe, and a way to get the model. Of timm's, only the encoders that are needed get fetched."""
+    if not os.fspath(run).startswith("timm/") or Path(run).exists():
+        model = load_model(run)
+        return model.recipe, lambda modalities: model
+    from tercet.runs.pretrained import timm_model, timm_recipe  # timm takes a second to import
+
+    recipe = timm_recipe(os.fspath(run))
+    idle = {"video": "sound", "audio": "picture"}
+    return recipe, lambda wanted: timm_model(without(recipe, idle[wanted[0]]) if len(wanted) == 1 else recipe)
 
 
 def _named_modalities(recipe: Recipe, name: str | None) -> list[str]:

@@ -8,8 +8,9 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from tercet.augment import colour, spatial
+from tercet.augment import colour, policies, spatial, tone
 from tercet.augment.stages import Operation, Stage, chunks, run
+from tercet.hardware import large_empty
 from tercet.recipes import steps
 from tercet.recipes.settings import Picture
 
@@ -24,39 +25,58 @@ class PicturePipeline:
         mean, std = (torch.tensor(values, device=device).view(3, 1, 1, 1) for values in (picture.mean, picture.std))
         self._normalise = partial(colour.normalise, mean=mean, std=std)
 
-    def __call__(
-        self, clips: Tensor, rng: Generator, total: int | None = None, first: int = 0, out: Tensor | None = None
-    ) -> Tensor:
+    def __call__(self, clips: Tensor, rng: Generator, total: int | None = None, first: int = 0) -> Tensor:
         """uint8 [B, 3, T, H, W] to float. The clips are those from `first` on, in a batch of `total`."""
-        out = torch.empty_like(clips, dtype=torch.float32) if out is None else out
-        draws = clips.shape[2] if self._per_frame else 1
-        stages = [stage for step in self._steps for stage in self._draw(step, rng, (total or len(clips)) * draws)]
-        for part in chunks(clips):
-            x = out[part].copy_(clips[part]).mul_(1 / 255)
-            if draws == 1:
-                out[part] = run(stages, x, first + part.start)
-            else:
-                frames = run(stages, x.transpose(1, 2).flatten(0, 1)[:, :, None].clone(), (first + part.start) * draws)
-                out[part] = frames[:, :, 0].unflatten(0, (-1, draws)).transpose(1, 2)
+        out = large_empty(clips.shape, clips.device)
+        for part, x in self.in_parts(clips, rng, total, first):
+            out[part] = x
         return out
 
-    def _draw(self, step: steps.Step, rng: Generator, count: int) -> Sequence[Stage]:
+    def in_parts(self, clips: Tensor, rng: Generator, total: int | None, first: int) -> Iterator[tuple[slice, Tensor]]:
+        """The same, a few clips at a time, for a caller that has a place for them."""
+        draws = clips.shape[2] if self._per_frame else 1
+
+        def separate(x: Tensor) -> Tensor:
+            x = x if draws == 1 else x.transpose(1, 2).flatten(0, 1)[:, :, None]
+            return x.to(torch.float32, memory_format=torch.contiguous_format).mul_(1 / 255)
+
+        def partners(places: Tensor) -> Tensor:
+            """Neighbours pair up, so that they stay together however the batch is divided."""
+            clip, frame = places.flatten().long() // draws, places.flatten().long() % draws
+            others = clips[((clip ^ 1) - first).clamp(0, len(clips) - 1)]
+            return (others if draws == 1 else others[torch.arange(len(others)), :, frame, None]) / 255
+
+        count = (total or len(clips)) * draws
+        stages = [stage for step in self._steps for stage in self._draw(step, rng, count, partners)]
+        for part in chunks(clips):
+            x = run(stages, separate(clips[part]), (first + part.start) * draws)
+            yield part, x if draws == 1 else x[:, :, 0].unflatten(0, (-1, draws)).transpose(1, 2)
+
+    def _draw(self, step: steps.Step, rng: Generator, count: int, partners: Operation) -> Sequence[Stage]:
         if isinstance(step, steps.Normalise):
             return [Stage(self._normalise, np.ones(count, bool))]
         chosen = rng.random(count) < step.p
         match step:
             case steps.Flip():
                 return [Stage(spatial.flip, chosen)]
-            case steps.Jitter():
-                return [stage._replace(chosen=stage.chosen & chosen) for stage in _jitter(step, rng, count)]
             case steps.Grey():
                 return [Stage(colour.grey, chosen)]
             case steps.Blur():
                 return [Stage(partial(spatial.blur, kernel=step.kernel), chosen, [rng.uniform(*step.sigma, count)])]
+            case steps.Solarise():
+                return [Stage(tone.solarise, chosen, [np.full(count, step.threshold)])]
             case steps.Cutout():
-                return [
-                    Stage(spatial.cutout, chosen, [*rng.random((2, count)), rng.integers(step.size, size=count) + 1])
-                ]
+                sides = rng.integers(step.size, size=count) + 1
+                return [Stage(spatial.cutout, chosen, [*rng.random((2, count)), sides])]
+            case steps.Jitter():
+                stages = _jitter(step, rng, count)
+            case steps.RandAugment():
+                stages = policies.rand_augment(step, rng, count)
+            case steps.AutoAugment():
+                stages = policies.follow(policies.imagenet_policy(), policies.AUTO, rng, count)
+            case steps.FastAutoAugment():
+                stages = policies.follow(step.policy, policies.fast_set(partners), rng, count)
+        return [stage._replace(chosen=stage.chosen & chosen) for stage in stages]
 
 
 def _jitter(step: steps.Jitter, rng: Generator, count: int) -> Iterator[Stage]:

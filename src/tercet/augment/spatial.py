@@ -38,3 +38,49 @@ def fill_square(x: Tensor, across: Tensor, down: Tensor, side: Tensor, value: Te
 
 def cutout(x: Tensor, across: Tensor, down: Tensor, side: Tensor) -> Tensor:
     return fill_square(x, across, down, side, x[:, :, 0].flatten(2).mean(2).mean(1).view_as(side))
+
+
+def grey_square(x: Tensor, across: Tensor, down: Tensor, share: Tensor) -> Tensor:
+    """AutoAugment's cutout, whose side is a share of the width."""
+    grey = x.new_tensor([125, 123, 114]).view(3, 1, 1, 1) / 255
+    return fill_square(x, across, down, (share * x.shape[-1]).round(), grey)
+
+
+def _resample(x: Tensor, across: Tensor, down: Tensor) -> Tensor:
+    """The nearest pixel to each place, given from the top left corner; black outside the picture."""
+    height, width = x.shape[-2:]
+    across, down = torch.broadcast_tensors(across * (2 / width) - 1, down * (2 / height) - 1)
+    grid = torch.stack([across, down], -1).view(-1, height, width, 2)
+    return functional.grid_sample(x.flatten(1, 2), grid, "nearest", align_corners=False).view(x.shape)
+
+
+def _centres(x: Tensor) -> tuple[Tensor, Tensor]:
+    height, width = x.shape[-2:]
+    return torch.arange(0.5, width, device=x.device), torch.arange(0.5, height, device=x.device)[:, None]
+
+
+def shear_x(x: Tensor, slope: Tensor) -> Tensor:
+    across, down = _centres(x)
+    return _resample(x, across + slope * down, down)
+
+
+def shear_y(x: Tensor, slope: Tensor) -> Tensor:
+    across, down = _centres(x)
+    return _resample(x, across, down + slope * across)
+
+
+def translate_x(x: Tensor, share: Tensor) -> Tensor:
+    across, down = _centres(x)
+    return _resample(x, across - (share * x.shape[-1]).trunc(), down)
+
+
+def translate_y(x: Tensor, share: Tensor) -> Tensor:
+    across, down = _centres(x)
+    return _resample(x, across, down - (share * x.shape[-2]).trunc())
+
+
+def rotate(x: Tensor, degrees: Tensor) -> Tensor:
+    """Anticlockwise, about the centre."""
+    (across, down), middle_x, middle_y = _centres(x), x.shape[-1] / 2, x.shape[-2] / 2
+    across, down, cos, sin = across - middle_x, down - middle_y, degrees.deg2rad().cos(), degrees.deg2rad().sin()
+    return _resample(x, across * cos + middle_x - down * sin, across * sin + middle_y + down * cos)

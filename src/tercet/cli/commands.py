@@ -29,6 +29,7 @@ Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. By default, a G
 Labels = Annotated[str | None, Option(metavar="TABLE", help="A table of labels, or a dataset's own lists.")]
 Split = Annotated[str | None, Option(help="One of the dataset's splits or folds; 4+5 joins two test folds.")]
 Classes = Annotated[str | None, Option(metavar="FILE|A,B", help="Keep only these classes.")]
+Seed = Annotated[int | None, Option(help="Decides every random draw.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 
 
@@ -96,7 +97,7 @@ def pretrain(
     epochs: Annotated[float | None, Option(help="Train for this many epochs.")] = None,
     minutes: Annotated[float | None, Option(help="Train for about this long.")] = None,
     batch_size: Annotated[int | None, Option(help="By default, as suits the recipe and the memory.")] = None,
-    seed: Annotated[int | None, Option(help="Decides the first weights and every sample.")] = None,
+    seed: Seed = None,
     pack: Annotated[bool, Option(help="Sample from the fast cache, or straight from the files.")] = True,
     labels: Labels = None,
     split: Split = None,
@@ -114,13 +115,15 @@ def pretrain(
 def evaluate(
     run: Annotated[str, Argument(metavar="RUN", help="A run's folder, its model file, or timm/NAME.")],
     data: Annotated[str, Argument(metavar="DATA", help="Class folders, a known dataset, or a table of labels.")],
-    protocol: Annotated[str, Option(help="knn, svm, logistic, linear, finetune or retrieval.")] = "knn",
+    protocol: Annotated[
+        str, Option(help="knn, svm, logistic, linear, finetune, retrieval, detect or segment.")
+    ] = "knn",
     modality: Annotated[str | None, Option(metavar="video|audio|image|both", help="The encoder to score.")] = None,
     preset: Annotated[str | None, Option(metavar="NAME", help="A paper's settings for the protocol.")] = None,
     labels: Labels = None,
     split: Split = None,
     classes: Classes = None,
-    out: Annotated[str | None, Option(metavar="RUN", help="Where linear and finetune keep their model.")] = None,
+    out: Annotated[str | None, Option(metavar="RUN", help="Where to keep the model that is trained.")] = None,
     control: Annotated[bool, Option(help="Score the untrained network too.")] = True,
     set: Set = None,
     workers: Workers = None,
@@ -129,6 +132,40 @@ def evaluate(
 ) -> None:
     """Score an encoder on labelled data, beside the untrained network."""
     _call("evaluate", text.evaluate, locals())
+
+
+@app.command()
+def preview(
+    file: Annotated[str, Argument(metavar="FILE", help="A picture, video or sound.")],
+    out: Annotated[str, Option(metavar="PICTURE", help="The contact sheet, a .png or .jpg.")],
+    recipe: Annotated[str | None, Option(metavar="NAME|FILE", help="By default, as suits the file.")] = None,
+    size: Size = "paper",
+    rows: Annotated[int, Option(help="How many draws to show.")] = 4,
+    seed: Seed = None,
+    set: Set = None,
+    as_json: Json = False,
+) -> None:
+    """Draw the views that a recipe makes of a file."""
+    _call("preview", text.preview, locals())
+
+
+@app.command()
+def find_policy(
+    data: Annotated[str, Argument(metavar="DATA", help="Labelled pictures.")],
+    out: Annotated[str, Option(metavar="FILE", help="A new JSON file for the policy.")],
+    size: Size = "auto",
+    folds: Annotated[int, Option(help="Classifiers to train, each with a search of its own.")] = 5,
+    trials: Annotated[int, Option(help="Candidates to try in each fold.")] = 200,
+    keep: Annotated[int, Option(help="Candidates to keep from each fold.")] = 10,
+    seed: Seed = None,
+    labels: Labels = None,
+    set: Set = None,
+    workers: Workers = None,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Find a Fast AutoAugment policy for your own pictures."""
+    _call("find_policy", text.policy, locals())
 
 
 @app.command("import")

@@ -1,5 +1,6 @@
 """Results as a person reads them."""
 
+import shlex
 from collections.abc import Sequence
 from typing import Any
 
@@ -49,7 +50,7 @@ def evaluate(result: Result) -> str:
         [name, f"{value:.1f}", _range(result["intervals"][name]), f"{untrained[name]:.1f}" if name in untrained else ""]
         for name, value in result["metrics"].items()
     ]
-    splits = f", mean of {len(result['splits'])} splits" if len(result["splits"]) > 1 else ""
+    splits = f", mean of {len(result['splits'])} splits" if len(result.get("splits", ())) > 1 else ""
     lines = [
         "{protocol} on {modality}: {items} test items, {skipped} skipped".format(**result) + splits,
         _table([["score (%)", "trained", "95% interval", "untrained"], *rows]),
@@ -57,7 +58,7 @@ def evaluate(result: Result) -> str:
     if result.get("chosen"):
         lines.append("Chosen on held-out training files: " + ", ".join(f"{value:g}" for value in result["chosen"]))
     if result.get("run"):
-        lines.append(f"The classifier is in {result['run']}.")
+        lines.append(f"The model that it trained is in {result['run']}.")
     return "\n".join([*lines, *result["warnings"]])
 
 
@@ -69,6 +70,19 @@ def demo(result: Result) -> str:
     ]
     table = ["k-NN accuracy on the test files:", _table([["%", "trained", "95% interval", "untrained"], *rows])]
     return "\n".join([pretrain(result), *(table if rows else [])])
+
+
+def preview(result: Result) -> str:
+    return "Drew {rows} rows of the {views} views that {recipe} makes, in {out}.".format(**result)
+
+
+def policy(result: Result) -> str:
+    rows = [[str(n), *(f"{loss:.3f}" for loss in fold.values())] for n, fold in enumerate(result["losses"], 1)]
+    return (
+        _table([["fold", "loss unaugmented", "policies kept", "all tried"], *rows])
+        + f"\nWrote {result['sub_policies']} sub-policies to {result['out']}. To train with them, add:\n"
+        + f"  --set 'picture.augment=[simclr,fast]' --set {shlex.quote('pipelines.fast.fast_auto_augment.policy=' + result['out'])}"
+    )
 
 
 def imported(result: Result) -> str:

@@ -22,9 +22,10 @@ def fit_inputs(recipe: Recipe, items: Sequence[Item]) -> Recipe:
 
 
 def with_classes(recipe: Recipe, items: Sequence[Item]) -> Recipe:
-    """A supervised recipe, told the classes of its training items."""
+    """The recipe, told the classes of its training items."""
     labels = tuple(sorted({label for item in items for label in item.labels}))
     if len(labels) < 2:
         raise TercetError(f"A classifier needs two classes or more, and the training files have {len(labels)}.")
     facts = {"labels": labels, "multi_label": any(len(item.labels) > 1 for item in items)}
-    return recipe.model_copy(update={"method": recipe.method.model_copy(update=facts)})
+    known = {key: value for key, value in facts.items() if key in type(recipe.method).model_fields}
+    return recipe.model_copy(update={"method": recipe.method.model_copy(update=known)})

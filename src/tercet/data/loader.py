@@ -22,7 +22,7 @@ from tercet.hardware import large_empty
 from tercet.recipes.settings import Recipe
 
 # "video" is [views, B, 3, T, H, W], "audio" [views, B, 1, mels, frames], and "item" [B] indexes the corpus.
-# For a method with labels, "targets" is bool [B, classes].
+# "local" has the small crops, if any. For a method with labels, "targets" is bool [B, classes].
 Batch = dict[str, Tensor]
 
 _ORDER, _READING, _AUGMENTING = range(3)  # independent streams of random numbers
@@ -35,14 +35,19 @@ def _order(seed: int, count: int, sweep: int) -> NDArray[np.int64]:
     return np.random.default_rng([seed, _ORDER, sweep]).permutation(count)
 
 
+def item_at(recipe: Recipe, count: int, step: int, place: int) -> int:
+    """Every item comes once, in a random order, before any comes again."""
+    assert recipe.train.batch_size is not None
+    sweep, position = divmod(step * recipe.train.batch_size + place, count)
+    return int(_order(recipe.seed, count, sweep)[position])
+
+
 def read_chunk(recipe: Recipe, corpus: Corpus, job: tuple[int, range]) -> Chunk:
     """The workers' whole share of some places in a step's batch."""
-    assert recipe.train.batch_size is not None
     (step, places), plan = job, TrainingViews(recipe)
     samples, indices, failures = [], [], []
     for place in places:
-        sweep, position = divmod(step * recipe.train.batch_size + place, len(corpus))
-        index = int(_order(recipe.seed, len(corpus), sweep)[position])
+        index = item_at(recipe, len(corpus), step, place)
         rng = np.random.default_rng([recipe.seed, _READING, step, place])
         for _ in range(_TRIES):
             item = corpus[index]
@@ -87,8 +92,13 @@ class Augmenter:
                 continue
             pairs = list(itertools.product(raw.unbind(1), self._pictures))
             batch[name] = large_empty((len(pairs), len(raw), *raw.shape[2:]), raw.device)
-            for out, (clips, pipeline) in zip(batch[name], pairs, strict=True):
-                pipeline(clips, rng, total, first, out)
+            # With several pipelines, each sample shuffles its views, so that batch norm sees the pipelines mixed.
+            slots = np.arange(len(pairs))[:, None].repeat(total or 0, 1)
+            slots = rng.permuted(slots, axis=0) if len(self._pictures) > 1 else slots
+            rows = torch.from_numpy(slots[:, first : first + len(raw)] * len(raw) + np.arange(len(raw)))
+            for places, (clips, pipeline) in zip(rows.to(raw.device, non_blocking=True), pairs, strict=True):
+                for part, x in pipeline.in_parts(clips, rng, total, first):
+                    batch[name].flatten(0, 1).index_copy_(0, places[part], x)
         return batch
 
 
@@ -136,8 +146,8 @@ class Loader:
 
     def _identify(self, items: list[int]) -> Batch:
         batch = {"item": torch.tensor(items)}
-        if self._recipe.method.kind == "supervised":
-            batch["targets"] = targets_of([self._corpus[index] for index in items], self._recipe.method.labels)
+        if labels := getattr(self._recipe.method, "labels", ()):
+            batch["targets"] = targets_of([self._corpus[index] for index in items], labels)
         return {name: values.to(self._device, non_blocking=True) for name, values in batch.items()}
 
 

@@ -14,10 +14,11 @@ from tercet.data.timing import draw_starts, frame_times, sample_range
 from tercet.media.render import Shot
 from tercet.media.sound import Wave
 from tercet.media.source import Source
+from tercet.recipes.fields import Range
 from tercet.recipes.settings import Picture, Recipe, Sound
 from tercet.recipes.steps import Pipeline
 
-# "video" has uint8 [3, T, H, W] for each view, and "audio" float32 [samples].
+# "video" and "local" have uint8 [3, T, H, W] for each view, and "audio" float32 [samples].
 Views = dict[str, Sequence[NDArray[Any]]]
 
 
@@ -36,11 +37,19 @@ class TrainingViews:
         views: Views = {}
         if picture:
             clips = [frame_times(item.start, item.end, start, picture.frames, picture.fps) for start in starts[0]]
-            if picture.per_frame:
-                frames = source.pictures([_random_shot(picture, item, [t], rng) for times in clips for t in times])
-                views["video"] = np.split(np.concatenate(frames, 1), len(clips), 1)
-            else:
-                views["video"] = source.pictures([_random_shot(picture, item, times, rng) for times in clips])
+            crops = [(times, picture.crop_area, picture.size) for times in clips]
+            if local := picture.local:
+                crops += [(clips[number % count], local.area, local.size) for number in range(local.count)]
+            parts = picture.frames if picture.per_frame else 1  # shots that make up one view
+            shots = [
+                _random_shot(picture, item, stretch, area, size, rng)
+                for times, area, size in crops
+                for stretch in ([[time] for time in times] if picture.per_frame else [times])
+            ]
+            pixels = source.pictures(shots)
+            if parts > 1:
+                pixels = [np.concatenate(pixels[first : first + parts], 1) for first in range(0, len(pixels), parts)]
+            views = {name: part for name, part in (("video", pixels[:count]), ("local", pixels[count:])) if part}
         if sound:
             views["audio"] = _waves(source, item, starts[-1], sound)
         return views
@@ -76,7 +85,7 @@ class Windows:
             for centre in centres:
                 times = frame_times(item.start, item.end, centre - picture.seconds / 2, picture.frames, picture.fps)
                 if self.random:
-                    shots.append(_random_shot(picture, item, times, rng))
+                    shots.append(_random_shot(picture, item, times, picture.crop_area, picture.size, rng))
                     continue
                 for box in even_boxes(item.info.width / item.info.height, picture.test_crop, self.crops):
                     shots.append(Shot(times, box, picture.size, picture.size, picture.bicubic))
@@ -86,9 +95,9 @@ class Windows:
         return views
 
 
-def _random_shot(picture: Picture, item: Item, times: list[float], rng: Generator) -> Shot:
-    box = random_box(item.info.width / item.info.height, picture.crop_area, picture.crop_aspect, rng)
-    return Shot(times, box, picture.size, picture.size, picture.bicubic)
+def _random_shot(picture: Picture, item: Item, times: list[float], area: Range, size: int, rng: Generator) -> Shot:
+    box = random_box(item.info.width / item.info.height, area, picture.crop_aspect, rng)
+    return Shot(times, box, size, size, picture.bicubic)
 
 
 def _waves(source: Source, item: Item, offsets: Sequence[float], sound: Sound) -> list[Wave]:

@@ -14,6 +14,7 @@ from tercet.data.items import Skipped
 from tercet.data.views import Views
 
 Job = TypeVar("Job")
+Read = TypeVar("Read")
 
 
 class Chunk(NamedTuple):
@@ -33,11 +34,11 @@ def stack(samples: Sequence[Views]) -> dict[str, Tensor]:
     }
 
 
-class _Jobs(Dataset[Chunk]):
-    def __init__(self, read: Callable[[Any], Chunk]) -> None:
+class _Jobs(Dataset[Any]):
+    def __init__(self, read: Callable[[Any], Any]) -> None:
         self._read = read
 
-    def __getitem__(self, job: Any) -> Chunk:
+    def __getitem__(self, job: Any) -> Any:
         return self._read(job)
 
 
@@ -50,7 +51,7 @@ def _ignore_interrupts(worker: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
-def read_all(read: Callable[[Job], Chunk], jobs: Iterable[Job], workers: int, device: torch.device) -> Iterator[Chunk]:
+def in_workers(read: Callable[[Job], Read], jobs: Iterable[Job], workers: int, device: torch.device) -> Iterator[Read]:
     """`read(job)` for each job, in this process if `workers` is 0."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores is allowed
@@ -64,6 +65,10 @@ def read_all(read: Callable[[Job], Chunk], jobs: Iterable[Job], workers: int, de
             pin_memory=device.type == "cuda",
             generator=torch.Generator(),  # or it would draw from the caller's
         )
-        chunks = iter(loader)
-    for chunk in chunks:
+        return iter(loader)
+
+
+def read_all(read: Callable[[Job], Chunk], jobs: Iterable[Job], workers: int, device: torch.device) -> Iterator[Chunk]:
+    """The same for chunks, whose views it moves to the device."""
+    for chunk in in_workers(read, jobs, workers, device):
         yield chunk._replace(views={name: x.to(device, non_blocking=True) for name, x in chunk.views.items()})

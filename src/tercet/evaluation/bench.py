@@ -23,10 +23,10 @@ from tercet.evaluation.task import Task
 from tercet.inference.calibration import calibrate, some
 from tercet.inference.features import extract
 from tercet.methods import build_method
-from tercet.methods.base import Method
 from tercet.models.pooling import pooled
 from tercet.parallel import cores
 from tercet.recipes.evaluation import Evaluation
+from tercet.recipes.settings import Recipe
 from tercet.runs.model_file import Model, load_model, save_model
 from tercet.storage import atomic, cache_folder, digest, write_text
 
@@ -45,6 +45,29 @@ def items_digest(items: Sequence[Item]) -> str:
     return digest([(item.path, item.stamp, item.fingerprint, item.start, item.end) for item in items])
 
 
+def control_of(
+    recipe: Recipe,
+    fed: Recipe,
+    modalities: Sequence[str],
+    root: Path,
+    items: Sequence[Item],
+    device: torch.device,
+    workers: int,
+) -> Model:
+    """`recipe`'s network as it was before training, with its batch norm calibrated on inputs as `fed` makes them."""
+    items, plan = some(items), Windows.of(fed, modalities)
+    path = (
+        cache_folder("features")
+        / f"{digest(_VERSION, recipe, _without_augmentation(plan), items_digest(items))}.safetensors"
+    )
+    if path.exists():
+        return load_model(path)
+    model = Model(recipe, build_method(recipe))
+    calibrate([model.method], Corpus(root, items), plan, device, workers)
+    save_model(path, model)
+    return model
+
+
 class Bench:
     def __init__(
         self,
@@ -56,25 +79,16 @@ class Bench:
         workers: int | None,
         control: bool,
     ) -> None:
-        self.model, self.task, self.modalities, self.settings = model, task, list(modalities), settings
+        self.task, self.modalities, self.settings = task, list(modalities), settings
         self.recipe, self.device, self.workers = settings.applied_to(model.recipe), device, workers
         self._readers = cores() if workers is None else workers
         self._fresh: set[Path] = set()
-        self.methods: dict[str, Method] = {TRAINED: model.method.to(device).eval()}
+        self.models = {TRAINED: model}
         if control:
-            self.methods[UNTRAINED] = self._control().to(device).eval()
-
-    def _control(self) -> Method:
-        """The network as it was before training, with its batch norm calibrated on the training files."""
-        recipe, items = self.model.recipe, some(self.task.pick(self.task.splits[0].train))
-        plan = Windows.of(self.recipe, self.modalities)
-        path = cache_folder("features") / f"{digest(_VERSION, recipe, plan, items_digest(items))}.safetensors"
-        if path.exists():
-            return load_model(path).method
-        method = build_method(recipe)
-        calibrate([method], Corpus(self.task.root, items), plan, self.device, self._readers)
-        save_model(path, Model(recipe, method))
-        return method
+            items = task.pick(task.splits[0].train)
+            untrained = control_of(model.recipe, self.recipe, modalities, task.root, items, device, self._readers)
+            self.models[UNTRAINED] = untrained
+        self.methods = {name: each.method.to(device).eval() for name, each in self.models.items()}
 
     def plan(self, augmented: bool = False) -> Windows:
         settings, picture = self.settings, self.recipe.picture

@@ -1,7 +1,7 @@
 """What is scored: labelled items, their splits, and whatever makes the score less than fair."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -99,7 +99,7 @@ def make_task(catalog: Catalog, modalities: Sequence[str], split: str | None, tr
         raise TercetError(f"Scoring needs two classes or more, and {catalog.root} has only '{classes[0]}'.")
     splits = [Split(name, *([renumber[place] for place in side] for side in pair)) for name, pair in sides.items()]
     task = Task(catalog.root, items, classes, targets_of(items, classes), splits, skipped, warnings)
-    warnings += _unfairness(task, trained_on)
+    warnings += overlap_warnings([(task.pick(train), task.pick(test)) for _, train, test in splits], trained_on)
     return task
 
 
@@ -112,13 +112,13 @@ def _own_split(catalog: Catalog, places: list[int]) -> tuple[list[int], list[int
     ]
 
 
-def _unfairness(task: Task, trained_on: frozenset[int]) -> list[str]:
+def overlap_warnings(sides: Iterable[tuple[list[Item], list[Item]]], trained_on: frozenset[int]) -> list[str]:
+    """What makes a score unfair, from each split's training and test items."""
     found: dict[str, dict[str, None]] = {}
-    for split in task.splits:
-        train = task.pick(split.train)
+    for train, test in sides:
         files, groups = {item.fingerprint for item in train}, {item.group for item in train if item.group}
         labels = {label for item in train for label in item.labels}
-        for item in task.pick(split.test):
+        for item in test:
             faults = {
                 "are also in the training part, as the same file or a copy": item.fingerprint in files,
                 "share a source with training files": item.group in groups and item.fingerprint not in files,

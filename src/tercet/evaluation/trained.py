@@ -8,30 +8,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tercet.console import say
 from tercet.data.corpus import Corpus
 from tercet.data.inputs import with_classes
 from tercet.data.items import Item
-from tercet.data.loader import Loader
-from tercet.data.packing import pack_if_it_pays
-from tercet.errors import TercetError
-from tercet.evaluation.bench import TRAINED, Bench, items_digest, weights_digest
+from tercet.evaluation.bench import TRAINED, Bench, weights_digest
 from tercet.evaluation.metrics import Outcome, classification, headline
 from tercet.evaluation.task import Split
-from tercet.hardware import default_workers
 from tercet.inference.features import extract
-from tercet.methods import build_method
 from tercet.methods.supervised import Supervised
 from tercet.parallel import cores
 from tercet.recipes import methods
 from tercet.recipes.loading import validate
 from tercet.recipes.settings import Recipe
-from tercet.runs.folder import Plan, RunFolder
-from tercet.runs.model_file import Model, load_model
-from tercet.storage import cache_folder, digest
-from tercet.train.loop import fit
-from tercet.train.resuming import carry_on
-from tercet.train.sizing import make_choices, planned_samples, steps_per_epoch
+from tercet.runs.model_file import Model
+from tercet.train.downstream import train_classifier
 
 
 def _recipe(bench: Bench, network: str, frozen: bool, rate: float, items: Sequence[Item]) -> Recipe:
@@ -59,40 +49,6 @@ def _recipe(bench: Bench, network: str, frozen: bool, rate: float, items: Sequen
     return with_classes(validate(Recipe, tree, "the evaluation's settings"), items)
 
 
-def _train(bench: Bench, network: str, requested: Recipe, items: list[Item], out: Path | None) -> Model:
-    """Runs that the user did not ask to keep live in the cache, where they resume too."""
-    root, device = bench.task.root, bench.device
-    run = RunFolder(
-        out or cache_folder("classifiers") / digest(requested, items_digest(items), [i.labels for i in items])
-    )
-    workers = default_workers(device) if bench.workers is None else bench.workers
-    with run.claimed():
-        if plan := run.read_plan():
-            plan = carry_on(run, plan, requested, root, bench.workers)
-            if [(i.path, i.labels, i.fingerprint) for i in plan.items] != [
-                (i.path, i.labels, i.fingerprint) for i in items
-            ]:
-                raise TercetError(f"{run.path} holds a run on other files or labels. Give --out a new folder.")
-            if run.read_result(plan):
-                return load_model(run.model)
-        samples = planned_samples(requested, len(items))
-        shards = pack_if_it_pays(root, items, requested, bench.workers, samples) if not plan or plan.packed else None
-        feed = functools.partial(Loader, corpus=Corpus(root, items, shards), device=device, workers=workers)
-        plan = plan or Plan(
-            requested, make_choices(requested, len(items), feed, device), root, items, [], [], bool(shards)
-        )
-        run.write_plan(plan)
-        recipe = plan.recipe
-        say(f"Training on the {network} network: {recipe.train.steps} steps of {recipe.train.batch_size}.")
-        seen = bench.model.trained_on if network == TRAINED else frozenset()
-        model = Model(recipe, build_method(recipe), seen | {item.fingerprint for item in items})
-        for modality in recipe.modalities:
-            model.method.backbone(modality).load_state_dict(bench.methods[network].backbone(modality).state_dict())
-        last = fit(model, feed(recipe), steps_per_epoch(recipe, len(items)), run, device)
-        run.write_result({"steps": recipe.train.steps, "seconds": last["seconds"], "loss": last["loss"]})
-        return model
-
-
 def _predict(bench: Bench, model: Model, test: list[int]) -> Tensor:
     """Probabilities [all items, the task's classes], filled in for `test`."""
     method, task = model.method.to(bench.device).eval(), bench.task
@@ -111,10 +67,10 @@ def classifier(bench: Bench, network: str, *, frozen: bool, out: Path | None) ->
     """`out` keeps the first split's run; those of further splits go beside it."""
 
     def scores_of(split: Split, rate: float, keep: Path | None = None) -> Tensor:
-        items = bench.task.pick(split.train)
-        return _predict(
-            bench, _train(bench, network, _recipe(bench, network, frozen, rate, items), items, keep), split.test
-        )
+        items, start = bench.task.pick(split.train), bench.models[network]
+        recipe = _recipe(bench, network, frozen, rate, items)
+        model = train_classifier(start, recipe, bench.task.root, items, keep, bench.device, bench.workers)
+        return _predict(bench, model, split.test)
 
     def outcome(scores: Tensor, split: Split) -> Outcome:
         return classification(scores[split.test], bench.task.targets[split.test], bench.task.multi_label)

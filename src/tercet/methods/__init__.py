@@ -4,10 +4,20 @@ import torch
 
 from tercet.methods.base import Method
 from tercet.methods.crisscross import CrissCross
+from tercet.methods.detection import Detector
+from tercet.methods.dino import Dino
+from tercet.methods.mvma import Mvma
 from tercet.methods.supervised import Supervised
 from tercet.recipes.settings import Recipe
 
-METHODS: dict[str, type[Method]] = {"backbones": Method, "crisscross": CrissCross, "supervised": Supervised}
+METHODS: dict[str, type[Method]] = {
+    "backbones": Method,
+    "crisscross": CrissCross,
+    "mvma": Mvma,
+    "dino": Dino,
+    "detect": Detector,
+    "supervised": Supervised,
+}
 
 
 def build_method(recipe: Recipe) -> Method:

@@ -26,7 +26,7 @@ def cosine(first: float, last: float, progress: float) -> float:
 
 class Output(NamedTuple):
     loss: Tensor
-    terms: dict[str, Tensor]  # scalars to log
+    terms: dict[str, Tensor]  # scalars to log; one named "loss" is logged in place of `loss`
     embeddings: dict[str, Tensor]  # by modality, [B, D]; watched for collapse
 
 
@@ -45,6 +45,15 @@ class Method(nn.Module):
 
     def forward(self, batch: Batch) -> Output:
         raise NotImplementedError
+
+    def before_step(self, clock: Clock) -> None:
+        """Called once for each optimiser step, however many parts its batch has. So are the next two."""
+
+    def before_update(self, clock: Clock) -> None:
+        """The gradients are ready."""
+
+    def after_update(self, clock: Clock) -> None:
+        """The weights have changed."""
 
     def spaces(self) -> tuple[str, ...]:
         """The embeddings that `project` can give, beside the backbone's own."""

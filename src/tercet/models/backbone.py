@@ -13,6 +13,10 @@ class Backbone(nn.Module):
         """The last map: [B, dim, T', H', W'] or [B, dim, mels', frames']."""
         raise NotImplementedError
 
+    def dense_map(self, x: Tensor) -> Tensor:
+        """A map fine enough to follow outlines with."""
+        return self.feature_map(x)
+
     def forward(self, x: Tensor) -> Tensor:
         return self.feature_map(x).flatten(2).mean(2)
 
@@ -28,3 +32,13 @@ def init_convolutions(module: nn.Module) -> None:
         if isinstance(layer, nn.Conv2d | nn.Conv3d):
             nn.init.kaiming_normal_(layer.weight, mode="fan_out", nonlinearity="relu")
             layer.weight.data = channels_last(layer.weight.data)
+
+
+def as_frames(x: Tensor) -> Tensor:
+    """For a 2D network: clips as [B * T, 3, H, W]. Plain pictures and spectrograms pass as they are."""
+    return channels_last(x.transpose(1, 2).flatten(0, 1) if x.ndim == 5 else x)
+
+
+def as_maps(maps: Tensor, x: Tensor) -> Tensor:
+    """The maps of `as_frames(x)`, with the time axis that `x` had."""
+    return maps.view(len(x), -1, *maps.shape[1:]).transpose(1, 2) if x.ndim == 5 else maps

@@ -4,11 +4,13 @@ from collections.abc import Callable
 
 from tercet.errors import TercetError, suggest
 from tercet.models.backbone import Backbone
+from tercet.models.convnet import ConvNet
 from tercet.models.r2plus1d import R2Plus1D
 from tercet.models.resnet import SoundResNet
 from tercet.recipes.settings import Picture, Sound
 
 PICTURE_BACKBONES: dict[str, Callable[[Picture], Backbone]] = {
+    "convnet": lambda picture: ConvNet(picture.width, picture.blocks),
     "r2plus1d": lambda picture: R2Plus1D(picture.width, picture.blocks),
 }
 SOUND_BACKBONES: dict[str, Callable[[Sound], Backbone]] = {
@@ -21,7 +23,7 @@ def build_backbone(settings: Picture | Sound) -> Backbone:
     if settings.backbone.startswith("timm/"):
         from tercet.models.timm_backbone import TimmBackbone  # timm takes a second to import
 
-        return TimmBackbone(settings.backbone.removeprefix("timm/"), 3 if section == "picture" else 1)
+        return TimmBackbone(settings)
     if settings.backbone not in known:
         raise TercetError(
             f"{section}.backbone cannot be '{settings.backbone}'. {suggest(settings.backbone, [*known, 'timm/NAME'])}"

@@ -6,7 +6,8 @@ import timm
 from torch import Tensor
 
 from tercet.errors import TercetError, suggest
-from tercet.models.backbone import Backbone, channels_last
+from tercet.models.backbone import Backbone, as_frames, as_maps, channels_last
+from tercet.recipes.settings import Picture, Sound
 
 
 def pretrained_config(name: str) -> Any:
@@ -22,29 +23,49 @@ def pretrained_config(name: str) -> Any:
         ) from error
 
 
+def _options(settings: Picture | Sound, architecture: str) -> dict[str, Any]:
+    options: dict[str, Any] = {"in_chans": 3 if isinstance(settings, Picture) else 1}
+    if timm.models.is_model_in_modules(architecture, ["vision_transformer", "deit", "eva"]):
+        options |= {"dynamic_img_size": True, "dynamic_img_pad": True}  # for crops of any size
+    if timm.models.is_model_in_modules(architecture, ["resnet"]) and settings.width != 64:
+        options["channels"] = tuple(settings.width << stage for stage in range(4))
+    if isinstance(settings, Picture):
+        wanted = {"patch_size": settings.patch, "drop_path_rate": settings.drop_path}
+        options |= {name: value for name, value in wanted.items() if value}
+    return options
+
+
 class TimmBackbone(Backbone):
-    def __init__(self, name: str, channels: int, pretrained: bool = False, **options: Any) -> None:
+    def __init__(self, settings: Picture | Sound, pretrained: bool = False) -> None:
         super().__init__()
-        pretrained_config(name)
-        if timm.models.is_model_in_modules(name.partition(".")[0], ["vision_transformer", "deit", "eva"]):
-            options |= {"dynamic_img_size": True, "dynamic_img_pad": True}  # for crops of any size
-        self.model: Any = timm.create_model(name, pretrained, in_chans=channels, num_classes=0, **options)
+        pretrained_config(name := settings.backbone.removeprefix("timm/"))
+        try:
+            self.model: Any = timm.create_model(
+                name, pretrained, num_classes=0, **_options(settings, name.partition(".")[0])
+            )
+        except TypeError as error:
+            raise TercetError(f"{settings.backbone} does not take these settings: {error}") from error
         self.dim = getattr(self.model, "head_hidden_size", self.model.num_features)
         for weight in self.model.parameters():
             weight.data = channels_last(weight.data)
 
-    def _frames(self, x: Tensor) -> Tensor:
-        return channels_last(x.transpose(1, 2).flatten(0, 1) if x.ndim == 5 else x)
-
     def forward(self, x: Tensor) -> Tensor:
         """Plain pictures [B, 3, H, W] will do too."""
-        features: Tensor = self.model(self._frames(x))
+        features: Tensor = self.model(as_frames(x))
         return features.reshape(len(x), -1, self.dim).mean(1)
 
     def feature_map(self, x: Tensor) -> Tensor:
-        frames = self._frames(x)
         if hasattr(self.model, "patch_embed") or getattr(self.model, "output_fmt", "NCHW") != "NCHW":
-            maps: Tensor = self.model.forward_intermediates(frames, indices=1, norm=True, intermediates_only=True)[0]
-        else:
-            maps = self.model.forward_features(frames)
-        return maps.unflatten(0, (len(x), -1)).transpose(1, 2) if x.ndim == 5 else maps
+            return as_maps(
+                self.model.forward_intermediates(as_frames(x), indices=1, norm=True, intermediates_only=True)[0], x
+            )
+        return as_maps(self.model.forward_features(as_frames(x)), x)
+
+    def dense_map(self, x: Tensor) -> Tensor:
+        """A ViT's last map; a ConvNet's last at a stride of 16, which is as fine as a ViT's."""
+        strides = [level["reduction"] for level in self.model.feature_info]
+        if strides[-1] <= 16 or not hasattr(self.model, "forward_intermediates"):
+            return self.feature_map(x)
+        level = [sum(stride <= 16 for stride in strides) - 1]
+        maps = self.model.forward_intermediates(as_frames(x), indices=level, stop_early=True, intermediates_only=True)
+        return as_maps(maps[0], x)

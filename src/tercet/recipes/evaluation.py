@@ -7,8 +7,16 @@ from pydantic import Field
 from tercet.errors import TercetError, suggest
 from tercet.recipes.fields import Count, Natural, Positive, Settings, Share
 from tercet.recipes.loading import HERE, Overrides, merge, overlay, parse_overrides, read_yaml, validate
-from tercet.recipes.methods import Pool
+from tercet.recipes.methods import Detect, Pool
 from tercet.recipes.settings import Optimiser, Recipe, Train
+
+
+class Propagation(Settings):
+    short_side: int = Field(default=480, ge=32, le=2048)
+    context: Natural = 7  # the latest frames that are consulted, beside the first
+    radius: Natural = 12  # cells
+    neighbours: Count = 5
+    temperature: Positive = 0.1
 
 
 class Evaluation(Settings):
@@ -33,6 +41,9 @@ class Evaluation(Settings):
     optimiser: Optimiser = Optimiser()
     train: Train = Train()
     dropout: Share = 0.0
+    # detect, which uses `optimiser` and `train` too; and segment
+    detector: Detect = Detect()
+    propagation: Propagation = Propagation()
 
     def applied_to(self, recipe: Recipe) -> Recipe:
         """The recipe, with the input that this evaluation feeds it."""
@@ -40,6 +51,8 @@ class Evaluation(Settings):
         changes = {part: getattr(self, part) for part in ("picture", "sound") if tree[part]}
         if recipe.takes_stills and self.picture:  # a picture encoder sees one frame, whatever the preset says
             changes["picture"] = self.picture | {"frames": 1}
+        if tree["picture"]:  # evaluation takes one view of one size
+            tree["picture"] |= {"local": None, "augment": tree["picture"]["augment"][:1]}
         tree["pipelines"] = read_yaml(HERE / "pipelines.yaml") | tree["pipelines"]
         return validate(Recipe, merge(tree, changes | {"pipelines": self.pipelines}), "the evaluation's settings")
 

@@ -17,6 +17,11 @@ default:
     normalise: standard
     optimiser: {name: adamw, lr: 5.0e-4, head_lr: 10, weight_decay: 5.0e-2}
     train: {largest_batch: 32, epochs: 20, step_range: [200, 100000]}
+  detect:  # small enough for a CPU
+    detector: {short_side: [256, 320], long_side: 512, width: 64, smallest_anchor: 16, proposals: 100, regions: 64}
+    optimiser: {name: adamw, lr: 5.0e-4, weight_decay: 5.0e-2}
+    train: {largest_batch: 4, epochs: 12, step_range: [200, 100000]}
+  segment: {}
 
 # CrissCross, appendix E and Table S11.
 crisscross-ucf101-8:
@@ -106,6 +111,17 @@ mvma-transfer:
     optimiser: {name: sgd, nesterov: true, weight_decay: 1.0e-5, warmup_epochs: 0}
     sweep: [0.001, 0.003, 0.01, 0.03, 0.1]
     train: {batch_size: 256, epochs: 60}
+mvma-coco:
+  detect:
+    optimiser: {name: sgd, lr: 0.003, weight_decay: 1.0e-4, warmup_epochs: 0.22, milestones: [0.6667, 0.8889]}
+    train: {batch_size: 26, steps: 90000}
+mvma-coco-vit:  # the paper's rate of 0.1 cannot be right for AdamW, so rate and warm-up are ViTDet's
+  detect:
+    detector: {short_side: [1024, 1024], long_side: 1024, jitter: [0.1, 2.0]}
+    optimiser: {name: adamw, lr: 1.0e-4, weight_decay: 0.1, warmup_epochs: 0.055, milestones: [0.8889, 0.963]}
+    train: {batch_size: 26, steps: 90000}
+mvma-davis:
+  segment: {}
 
 # MUFI. The paper gives no schedules; these are its first author's, from a later paper.
 mufi:  # the linear protocol, and fine-tuning on UCF101 and HMDB51

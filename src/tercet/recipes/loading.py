@@ -178,7 +178,9 @@ def _keys(annotation: Any, path: tuple[int | str, ...]) -> Iterator[str]:
 
 
 def to_yaml(settings: BaseModel) -> str:
-    return yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+    return yaml.safe_dump(
+        settings.model_dump(mode="json"), sort_keys=False, allow_unicode=True, default_flow_style=None
+    )
 
 
 def differences(old: Recipe, new: Recipe) -> dict[str, tuple[object, object]]:

@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from tercet.recipes.fields import Count, Settings, Share
+from tercet.recipes.fields import Amount, Count, Positive, Range, Settings, Share
 
 
 class Pool(Settings):
@@ -19,6 +19,7 @@ class Pool(Settings):
 
 class _Method(Settings):
     views: ClassVar[int] = 2  # windows of each modality in a sample
+    multi_view: ClassVar[bool] = False  # whether it can use local crops and several pipelines
 
     def check(self, modalities: tuple[str, ...]) -> None:
         """Raise ValueError if the method cannot work with these inputs."""
@@ -57,6 +58,39 @@ class CrissCross(_Method):
             raise ValueError(f"every loss that could train {' and '.join(modalities)} is switched off")
 
 
+class _Momentum(_Method):
+    multi_view: ClassVar[bool] = True
+
+    probe_lr: Amount = 0.2  # of the linear probe that trains alongside; 0 for none
+    labels: tuple[str, ...] = ()  # the probe's classes, taken from the data
+
+    def check(self, modalities: tuple[str, ...]) -> None:
+        if modalities != ("video",):
+            raise ValueError("this method learns from pictures alone, so `sound` must be null")
+
+
+class Mvma(_Momentum):
+    kind: Literal["mvma"] = "mvma"
+    alpha: Share = 0.4  # the weight of the global pairs against the mixed ones
+    hidden: Count = 4096
+    output: Count = 512
+    tau: Share = 0.99  # the target's momentum, which rises to 1
+
+
+class Dino(_Momentum):
+    kind: Literal["dino"] = "dino"
+    hidden: Count = 2048
+    bottleneck: Count = 256
+    output: Count = 65536
+    tau: Share = 0.996
+    student_temperature: Positive = 0.1
+    teacher_temperature: tuple[Positive, Positive] = (0.04, 0.07)
+    temperature_epochs: Amount = 30  # but at most 30% of the run
+    centre_momentum: Share = 0.9
+    clip: Positive = 3.0  # the largest norm of each backbone tensor's gradient
+    freeze_epochs: Amount = 1  # for the head's last layer; at most a tenth of the run
+
+
 class Supervised(_Method):
     """A linear classifier on the backbones."""
 
@@ -72,4 +106,21 @@ class Supervised(_Method):
     start: str | None = None  # a digest of the weights that it started from
 
 
-MethodSettings = Annotated[CrissCross | Supervised | Backbones, Field(discriminator="kind")]
+class Detect(_Method):
+    """Mask R-CNN with a feature pyramid."""
+
+    kind: Literal["detect"] = "detect"
+    short_side: Range = (640, 800)  # in training; the larger in testing
+    long_side: Count = 1333
+    jitter: Range | None = None  # scale by this in place of `short_side`, and crop to a square of `long_side`
+    width: Count = 256  # of the pyramid and the heads
+    smallest_anchor: Count = 32
+    proposals: Count = 1000
+    regions: Count = 512  # that the heads train on, in each picture
+    # Taken from the data.
+    labels: tuple[str, ...] = ()
+    masks: bool = True
+    start: str | None = None  # a digest of the weights that it started from, and of the annotations
+
+
+MethodSettings = Annotated[CrissCross | Mvma | Dino | Supervised | Detect | Backbones, Field(discriminator="kind")]

@@ -17,3 +17,15 @@ mufi:
   jitter: {p: 1.0, brightness: 0.4, contrast: 0.4, saturation: 0.4, hue: 0.1}
 light:
   flip: {p: 0.5}
+simclr:
+  flip: {p: 0.5}
+  jitter: {p: 0.8, brightness: 0.4, contrast: 0.4, saturation: 0.2, hue: 0.1}
+  grey: {p: 0.2}
+  blur: {p: 1.0, kernel: 23, sigma: [0.1, 2.0]}
+  solarise: {p: 0.2}
+auto:
+  auto_augment: {}
+rand:
+  rand_augment: {count: 2, magnitude: 9, operations: code}
+fast:
+  fast_auto_augment: {}

@@ -12,22 +12,33 @@ from tercet.recipes.steps import Normalise, Pipeline
 Size = Literal["tiny", "small", "paper"]
 
 
+class Local(Settings):
+    """Small crops beside the two global ones."""
+
+    count: Natural = 4
+    size: int = Field(default=96, ge=16, le=4096)
+    area: Range = (0.1, 0.3)
+
+
 class Picture(Settings):
     """The picture encoder and its input. A still picture is a clip of one frame."""
 
     backbone: str = "r2plus1d"
     width: Count = 64  # channels of the first stage
     blocks: Count = 2  # per stage
+    patch: Count | None = None  # a ViT's patch size, if not its own
+    drop_path: float = Field(default=0.0, ge=0, lt=1)  # for timm's models
     frames: Count = 8
     fps: Positive = 16
     size: int = Field(default=112, ge=16, le=4096)
     crop_area: Range = (0.08, 1.0)
     crop_aspect: Range = (3 / 4, 4 / 3)
+    local: Local | None = None
     test_crop: float = Field(default=0.875, gt=0, le=1)  # of the short side
     bicubic: bool = False
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     std: tuple[Positive, Positive, Positive] = (0.229, 0.224, 0.225)
-    augment: tuple[str, ...] = Field(default=("crisscross",), min_length=1)  # names in `pipelines`
+    augment: tuple[str, ...] = Field(default=("crisscross",), min_length=1)  # every crop goes through each
     per_frame: bool = False  # draw crop and augmentation anew for every frame
 
     @property
@@ -80,8 +91,9 @@ class Sound(Settings):
 
 
 class Optimiser(Settings):
-    name: Literal["adam", "adamw", "sgd"] = "adam"
+    name: Literal["adam", "adamw", "sgd", "lars"] = "adam"
     lr: Amount = 2e-4
+    lr_batch: Count | None = None  # the batch size that `lr` is meant for; it is scaled to the run's
     warmup_epochs: Amount = 2  # but at most a fifth of the run
     start_lr: Share = 0.0  # as a share of `lr`
     final_lr: Share = 0.0  # likewise, at the end of the cosine
@@ -90,6 +102,7 @@ class Optimiser(Settings):
     predictor_lr: Amount | None = None  # a constant rate for predictors, as a multiple of `lr`
     head_lr: Amount = 1.0  # a classifier's rate, as a multiple of the backbone's
     weight_decay: Amount = 1e-4
+    final_weight_decay: Amount | None = None  # reached along a cosine
     momentum: Share = 0.9
     nesterov: bool = False
     clip: Positive | None = None  # the largest norm of the whole gradient
@@ -165,4 +178,7 @@ class Recipe(Settings):
         if (batch := self.train.batch_size) and (batch % self.train.accumulate or batch < 2 * self.train.accumulate):
             raise ValueError("train.accumulate must split train.batch_size into equal parts of at least 2")
         self.method.check(self.modalities)
+        many = self.picture and (len(self.picture.augment) > 1 or (self.picture.local and self.picture.local.count))
+        if many and not self.method.multi_view:
+            raise ValueError(f"{self.method.kind} takes one pipeline in picture.augment, and no local crops")
         return self

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, field_validator
 
 from tercet.recipes.fields import Amount, Count, Range, Settings, Share
+from tercet.recipes.policy import Policy
 
 
 class Flip(Settings):
@@ -42,6 +43,35 @@ class Blur(Settings):
         return kernel
 
 
+class Solarise(Settings):
+    op: Literal["solarise"] = "solarise"
+    p: Share = 0.2
+    threshold: Share = 0.5
+
+
+class AutoAugment(Settings):
+    """The ImageNet policy."""
+
+    op: Literal["auto_augment"] = "auto_augment"
+    p: Share = 1.0
+
+
+class RandAugment(Settings):
+    """MVMA's expanded RandAugment: its code's 20 operations at `magnitude`, or its paper's 18 at up to that."""
+
+    op: Literal["rand_augment"] = "rand_augment"
+    p: Share = 1.0
+    count: Count = 2
+    magnitude: float = Field(default=9, ge=0, le=30)
+    operations: Literal["code", "paper"] = "code"
+
+
+class FastAutoAugment(Settings):
+    op: Literal["fast_auto_augment"] = "fast_auto_augment"
+    p: Share = 1.0
+    policy: Policy = Field(default=None, validate_default=True)  # type: ignore[assignment]  # a file, or else our own
+
+
 class Normalise(Settings):
     """Subtract `picture.mean` and divide by `picture.std`. It comes last unless a pipeline places it."""
 
@@ -56,7 +86,7 @@ class Cutout(Settings):
     size: Count = 20
 
 
-Step = Flip | Jitter | Grey | Blur | Normalise | Cutout
+Step = Flip | Jitter | Grey | Blur | Solarise | AutoAugment | RandAugment | FastAutoAugment | Normalise | Cutout
 
 
 def _name_steps(steps: Any) -> Any:

@@ -29,9 +29,9 @@ def timm_recipe(name: str) -> Recipe:
 
 def timm_model(recipe: Recipe) -> Model:
     model = Model(recipe, build_method(recipe))
-    for modality in recipe.modalities:
+    for modality, part in zip(recipe.modalities, filter(None, (recipe.picture, recipe.sound)), strict=True):
         try:
-            trained = TimmBackbone(recipe.name.removeprefix("timm/"), 3 if modality == "video" else 1, pretrained=True)
+            trained = TimmBackbone(part, pretrained=True)
         except Exception as error:  # the hub's client has many kinds
             cause = str(error).strip().partition("\n")[0]
             raise TercetError(f"Cannot get the weights of {recipe.name} from huggingface.co: {cause}") from error

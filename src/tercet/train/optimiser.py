@@ -6,6 +6,8 @@ from torch import Tensor, nn
 from tercet.methods.base import Clock, cosine
 from tercet.recipes.settings import Optimiser as Settings
 
+_LARS_TRUST = 0.001
+
 
 def learning_rate(settings: Settings, clock: Clock) -> float:
     """A linear warm-up, then a cosine or steps down."""
@@ -37,10 +39,12 @@ def apply_trust(weights: list[Tensor], trust: float, decay: float, lr: float | N
 
 
 class Optimiser:
-    def __init__(self, model: nn.Module, settings: Settings) -> None:
-        self._settings = settings
-        # Adam and SGD decay everything, as the papers' code does. AdamW spares biases and norms.
-        spare = settings.name == "adamw"
+    def __init__(self, model: nn.Module, settings: Settings, batch_size: int) -> None:
+        self._settings = settings.model_copy(
+            update={"lr": settings.lr * batch_size / (settings.lr_batch or batch_size)}
+        )
+        # Adam and SGD decay everything, as the papers' code does. AdamW and LARS spare biases and norms.
+        spare = settings.name in ("adamw", "lars")
         sorted_weights: dict[tuple[str, bool], list[Tensor]] = {}
         for name, weight in model.named_parameters():
             if weight.requires_grad:
@@ -62,13 +66,16 @@ class Optimiser:
         settings, rate = self._settings, learning_rate(self._settings, clock)
         if settings.clip:
             nn.utils.clip_grad_norm_([w for group in self.inner.param_groups for w in group["params"]], settings.clip)
+        final_decay = settings.weight_decay if settings.final_weight_decay is None else settings.final_weight_decay
+        decay = cosine(settings.weight_decay, final_decay, clock.step / clock.steps)
         for group in self.inner.param_groups:
             group["lr"] = rate * settings.head_lr if group["part"] == "classifier" else rate
             if group["part"] == "predictor" and settings.predictor_lr is not None:
                 group["lr"] = settings.lr * settings.predictor_lr
-            group["weight_decay"] = 0.0 if group["spared"] else settings.weight_decay
-            if settings.larc and (weights := [weight for weight in group["params"] if weight.grad is not None]):
-                apply_trust(weights, settings.larc, group["weight_decay"], group["lr"])
+            group["weight_decay"] = 0.0 if group["spared"] else decay
+            lars = settings.name == "lars" and not group["spared"]
+            if (lars or settings.larc) and (weights := [w for w in group["params"] if w.grad is not None]):
+                apply_trust(weights, settings.larc or _LARS_TRUST, group["weight_decay"], None if lars else group["lr"])
                 group["weight_decay"] = 0.0
         self.inner.step()
         self.inner.zero_grad()

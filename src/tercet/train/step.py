@@ -28,7 +28,7 @@ class Stepper:
 
     def __init__(self, method: Method, recipe: Recipe, device: torch.device) -> None:
         self.method, self._recipe, self._device = method.to(device).train(), recipe, device
-        self.optimiser = Optimiser(method, recipe.optimiser)
+        self.optimiser = Optimiser(method, recipe.optimiser, recipe.train.batch_size or 1)
         self._forward = torch.compile(method) if recipe.train.compile else method
         self.rate = 0.0
 
@@ -39,6 +39,7 @@ class Stepper:
         cuda = self._device.type == "cuda"
         generator = torch.cuda.default_generators[self._device.index or 0] if cuda else torch.default_generator
         generator.manual_seed(hash((self._recipe.seed, clock.step)) % 2**32)
+        self.method.before_step(clock)
         sums: dict[str, Tensor] = {}
         for batch in itertools.islice(batches, train.accumulate):
             with autocast(self._device, train.precision):
@@ -46,7 +47,9 @@ class Stepper:
             (output.loss / train.accumulate).backward()
             for name, value in {"loss": output.loss, **output.terms}.items():
                 sums[name] = sums.get(name, 0) + value.detach() / train.accumulate
+        self.method.before_update(clock)
         self.rate = self.optimiser.step(clock)
+        self.method.after_update(clock)
         return Output(sums.pop("loss"), sums, {name: z.detach() for name, z in output.embeddings.items()})
 
 

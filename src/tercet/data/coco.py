@@ -1,0 +1,178 @@
+"""COCO-format data, and batches of it for a detector."""
+
+import contextlib
+import functools
+import io
+import itertools
+import time
+from collections.abc import Generator, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from tercet.console import say
+from tercet.data.items import Item, Skipped
+from tercet.data.loader import item_at
+from tercet.data.scanning import scan
+from tercet.data.workers import in_workers
+from tercet.errors import MediaError, TercetError
+from tercet.media.still import open_still
+from tercet.recipes.methods import Detect
+from tercet.recipes.settings import Recipe
+
+Sample = tuple[Tensor, dict[str, Tensor]]  # uint8 [3, H, W], and torchvision's boxes, labels and masks
+
+
+def _find(root: Path, part: str) -> tuple[Path, Path]:
+    """A part's annotations and pictures: as COCO lays them out, or a folder that holds both."""
+    names = {"train": ["train"], "val": ["val", "valid", "validation", "test"]}[part]
+    for name in names:
+        for path in sorted(root.glob(f"annotations/instances_{name}*.json"), reverse=True):
+            folder = path.stem.removeprefix("instances_")
+            return path, next(
+                (f for f in (root / folder, root / "images" / folder, root / "images") if f.is_dir()), root
+            )
+        for path in sorted(root.glob(f"{name}/*.json")):
+            return path, path.parent
+    raise TercetError(f"{root} has no annotations/instances_{part}*.json or {part}/*.json in COCO's format.")
+
+
+class Coco:
+    """One part of a dataset, less the pictures that cannot be read."""
+
+    def __init__(self, root: Path, part: str, workers: int | None) -> None:
+        try:
+            from pycocotools.coco import COCO
+        except ImportError as error:
+            raise TercetError("Detection needs pycocotools. Install Tercet with its extra: '.[detection]'.") from error
+        self.root, (self.annotations, folder) = root, _find(root, part)
+        try:
+            with contextlib.redirect_stdout(io.StringIO()):
+                self.index: Any = COCO(str(self.annotations))
+            self.categories = {number: str(entry["name"]) for number, entry in sorted(self.index.cats.items())}
+            listed = [
+                Item((folder / entry["file_name"].replace("\\", "/")).relative_to(root).as_posix())
+                for entry in self.index.imgs.values()
+            ]
+            sizes = [(entry["width"], entry["height"]) for entry in self.index.imgs.values()]
+            for entry in self.index.anns.values():
+                entry.setdefault("iscrowd", 0)
+                entry.setdefault("area", entry["bbox"][2] * entry["bbox"][3])
+                if entry["category_id"] not in self.categories:
+                    raise ValueError(f"annotation {entry['id']} has a category that is not listed")
+        except (ValueError, KeyError, TypeError, AssertionError, IndexError) as error:
+            raise TercetError(f"{self.annotations} is not in COCO's format: {error!r}.") from error
+        self.has_masks = all(entry.get("segmentation") for entry in self.index.anns.values())
+        self.ids, self.items, self.skipped = [], [], []
+        for number, item, size in zip(self.index.imgs, scan(root, listed, workers), sizes, strict=True):
+            if not item.info.still:
+                self.skipped.append(Skipped(item.path, item.info.cause or "it is not a picture"))
+            elif (item.info.width, item.info.height) != size:
+                self.skipped.append(Skipped(item.path, f"upright, it is not the {size[0]}x{size[1]} that is listed"))
+            else:
+                self.ids.append(number)
+                self.items.append(item)
+        if not self.items:
+            raise TercetError(f"None of the {len(listed)} pictures in {self.annotations} can be read from {folder}.")
+
+    def picture(self, place: int) -> Tensor:
+        return torch.from_numpy(np.array(open_still(self.root / self.items[place].path))).permute(2, 0, 1)
+
+    def sample(self, place: int, masks: bool) -> Sample:
+        picture, classes = self.picture(place), list(self.categories)
+        objects = [entry for entry in self.index.imgToAnns[self.ids[place]] if not entry["iscrowd"]]
+        boxes = torch.tensor([entry["bbox"] for entry in objects], dtype=torch.float32).view(-1, 4)
+        boxes[:, 2:] += boxes[:, :2]
+        labels = torch.tensor([1 + classes.index(entry["category_id"]) for entry in objects], dtype=torch.int64)
+        target = {"boxes": boxes, "labels": labels}  # class 0 is the background
+        if masks:
+            planes = np.array([self.index.annToMask(entry) for entry in objects], np.uint8)
+            target["masks"] = torch.from_numpy(planes).view(-1, *picture.shape[1:])
+        return picture, target
+
+
+def resized(picture: Tensor, scale: float) -> Tensor:
+    size = [max(1, round(side * scale)) for side in picture.shape[1:]]
+    return functional.interpolate(picture[None], size, mode="bilinear", antialias=True)[0]
+
+
+def test_scale(settings: Detect, height: int, width: int) -> float:
+    return min(settings.short_side[1] / min(height, width), settings.long_side / max(height, width))
+
+
+def augmented(sample: Sample, settings: Detect, rng: np.random.Generator) -> Sample:
+    """A random scale and flip; with `jitter`, large-scale jitter and a crop to the square of `long_side`."""
+    picture, target = sample
+    old = picture.shape[1:]
+    scale = min(rng.uniform(*settings.short_side) / min(old), settings.long_side / max(old))
+    picture = resized(
+        picture, rng.uniform(*settings.jitter) * settings.long_side / max(old) if settings.jitter else scale
+    )
+    new = picture.shape[1:]
+    # Which of the new picture's rows and columns to keep.
+    rows, columns = (
+        torch.arange(min(side, settings.long_side)) + rng.integers(max(side - settings.long_side, 0) + 1)
+        for side in new
+    )
+    boxes = target["boxes"].view(-1, 2, 2) * torch.tensor([new[1] / old[1], new[0] / old[0]])
+    boxes = (
+        (boxes - torch.stack([columns[0], rows[0]]))
+        .clamp(min=0)
+        .minimum(torch.tensor([len(columns), len(rows)]))
+        .flatten(1)
+    )
+    if rng.random() < 0.5:
+        columns, boxes[:, [0, 2]] = columns.flip(0), len(columns) - boxes[:, [2, 0]]
+    target = target | {"boxes": boxes}
+    if "masks" in target:
+        down, across = (((kept + 0.5) * a / b).long() for kept, a, b in zip((rows, columns), old, new, strict=True))
+        target["masks"] = target["masks"][:, down][:, :, across]
+    visible = (boxes[:, 2:] - boxes[:, :2] >= 1).all(1)
+    return picture[:, rows][:, :, columns], {name: values[visible] for name, values in target.items()}
+
+
+def _read(recipe: Recipe, coco: Coco, job: tuple[int, int]) -> Sample | Skipped:
+    assert recipe.method.kind == "detect"
+    place = item_at(recipe, len(coco.items), *job)
+    try:
+        return augmented(
+            coco.sample(place, recipe.method.masks), recipe.method, np.random.default_rng([recipe.seed, *job])
+        )
+    except MediaError as error:
+        return Skipped(coco.items[place].path, str(error))
+
+
+class DetectionLoader:
+    """Pictures differ in size, so a batch is lists: "pictures" and "targets"."""
+
+    def __init__(self, recipe: Recipe, coco: Coco, device: torch.device, workers: int) -> None:
+        self._recipe, self._coco, self._device, self._workers = recipe, coco, device, workers
+        self.waited = 0.0
+
+    def batches(self, first_step: int = 0) -> Generator[Any, None, None]:
+        train, device = self._recipe.train, self._device
+        assert train.batch_size
+        jobs = ((step, place) for step in itertools.count(first_step) for place in range(train.batch_size))
+        reads = in_workers(functools.partial(_read, self._recipe, self._coco), jobs, self._workers, device)
+        while True:
+            began = time.perf_counter()
+            samples = list(_readable(list(itertools.islice(reads, train.batch_size // train.accumulate))))
+            self.waited += time.perf_counter() - began
+            if not samples:
+                raise TercetError(f"A whole batch could not be read. Check that {self._coco.root} is still in place.")
+            yield {
+                "pictures": [picture.to(device, non_blocking=True) for picture, _ in samples],
+                "targets": [{k: v.to(device, non_blocking=True) for k, v in target.items()} for _, target in samples],
+            }
+
+
+def _readable(reads: Sequence[Sample | Skipped]) -> Iterator[Sample]:
+    for read in reads:
+        if isinstance(read, Skipped):
+            say(f"Cannot read {read.path} any more: {read.cause}.")
+        else:
+            yield read

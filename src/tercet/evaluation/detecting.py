@@ -1,0 +1,170 @@
+"""`--protocol detect`: fine-tune Mask R-CNN on COCO-format data, and score it with pycocotools."""
+
+import contextlib
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from tercet.console import progress
+from tercet.data.coco import Coco, DetectionLoader, resized, test_scale
+from tercet.data.items import tell_skipped
+from tercet.errors import TercetError
+from tercet.evaluation.bench import TRAINED, control_of, weights_digest
+from tercet.evaluation.intervals import interval
+from tercet.evaluation.metrics import Statistic, value
+from tercet.evaluation.task import overlap_warnings
+from tercet.hardware import default_workers
+from tercet.methods.detection import Detector
+from tercet.recipes.evaluation import Evaluation
+from tercet.recipes.loading import validate
+from tercet.recipes.settings import Recipe
+from tercet.runs.model_file import Model
+from tercet.storage import digest
+from tercet.train.downstream import train_from
+
+_DRAWS = 200
+_THRESHOLDS = {"AP": slice(None), "AP50": slice(0, 1), "AP75": slice(5, 6)}  # of pycocotools' ten overlaps
+
+
+def detect(
+    model: Model,
+    root: Path,
+    settings: Evaluation,
+    out: Path | None,
+    control: bool,
+    device: torch.device,
+    workers: int | None,
+) -> dict[str, Any]:
+    train, test = Coco(root, "train", workers), Coco(root, "val", workers)
+    if not set(test.categories.items()) <= set(train.categories.items()):
+        raise TercetError(
+            f"{test.annotations} has categories that {train.annotations} lacks, or numbers them otherwise."
+        )
+    skipped = train.skipped + test.skipped
+    tell_skipped(skipped, "--json")
+    starts = {TRAINED: model}
+    if control:
+        starts["untrained"] = control_of(model.recipe, model.recipe, ["video"], root, train.items, device, 0)
+    readers, found = default_workers(device) if workers is None else workers, {}
+    for name, start in starts.items():
+        facts = {
+            "labels": tuple(train.categories.values()),
+            "masks": train.has_masks and test.has_masks,
+            "start": digest(weights_digest(start.method.backbones), train.annotations.read_bytes()),
+        }
+        tree = settings.applied_to(model.recipe).model_dump() | {"name": "detect", "sound": None, "seed": settings.seed}
+        tree |= {
+            "method": settings.detector.model_copy(update=facts),
+            "optimiser": settings.optimiser,
+            "train": settings.train,
+        }
+        recipe = validate(Recipe, tree, "the evaluation's settings")
+        detector = train_from(
+            start,
+            recipe,
+            root,
+            train.items,
+            lambda: lambda chosen: DetectionLoader(chosen, train, device, readers),
+            out if name == TRAINED else None,
+            device,
+        )
+        found[name] = statistics(test, _detections(detector, list(train.categories), test, device))
+    figures = {name: {key: value(f, len(test.ids)) for key, f in each.items()} for name, each in found.items()}
+    intervals = {key: interval(f, test.ids, draws=_DRAWS) for key, f in found[TRAINED].items()}
+    return {
+        "top1": None,
+        "ci95": intervals["box_AP"],
+        "untrained_top1": None,
+        "items": len(test.ids),
+        "skipped": len(skipped),
+        "metrics": figures[TRAINED],
+        "intervals": intervals,
+        "untrained_metrics": figures.get("untrained", {}),
+        "warnings": overlap_warnings([(train.items, test.items)], model.trained_on),
+        "skipped_files": [entry._asdict() for entry in skipped],
+    }
+
+
+@torch.no_grad()
+def _detections(
+    model: Model, categories: list[int], test: Coco, device: torch.device
+) -> dict[str, list[dict[str, Any]]]:
+    """In COCO's results format, for "bbox" and, with masks, for "segm"."""
+    from pycocotools.mask import encode
+
+    method, settings = model.method.to(device).eval(), model.recipe.method
+    assert isinstance(method, Detector) and settings.kind == "detect"
+    results: dict[str, list[dict[str, Any]]] = {"bbox": [], **({"segm": []} if settings.masks else {})}
+    with progress("Detecting", len(test.ids)) as bar:
+        for place, number in enumerate(test.ids):
+            picture = test.picture(place)
+            height, width = picture.shape[1:]
+            small = resized(picture, test_scale(settings, height, width))
+            found = method.detect(small.to(device))
+            boxes = found["boxes"].cpu() * torch.tensor([width / small.shape[2], height / small.shape[1]] * 2)
+            boxes[:, 2:] -= boxes[:, :2]
+            for row, (label, score) in enumerate(zip(found["labels"].tolist(), found["scores"].tolist(), strict=True)):
+                entry = {"image_id": number, "category_id": categories[label - 1], "score": score}
+                results["bbox"].append(entry | {"bbox": boxes[row].tolist()})
+                if settings.masks:
+                    mask = (
+                        functional.interpolate(found["masks"][row, None], (height, width), mode="bilinear")[0, 0] > 0.5
+                    )
+                    results["segm"].append(entry | {"segmentation": encode(np.asfortranarray(mask.byte().cpu()))})
+            bar.advance()
+    return results
+
+
+def statistics(test: Coco, results: dict[str, list[dict[str, Any]]]) -> dict[str, Statistic]:
+    """pycocotools matches detections to objects. Its averaging is redone with weights, for the intervals."""
+    from pycocotools.cocoeval import COCOeval
+
+    found = {}
+    for kind, entries in results.items():
+        matches = []
+        if entries:
+            test.index.dataset.setdefault("info", {})  # which `loadRes` insists on
+            with contextlib.redirect_stdout(io.StringIO()):
+                matcher = COCOeval(test.index, test.index.loadRes(entries), kind)
+                matcher.params.imgIds, matcher.params.areaRng = list(test.ids), matcher.params.areaRng[:1]
+                matcher.evaluate()
+            matches = [match for match in matcher.evalImgs if match]
+        for name, overlaps in _THRESHOLDS.items():
+            found[f"{'box' if kind == 'bbox' else 'mask'}_{name}"] = _average_precision(matches, test.ids, overlaps)
+    return found
+
+
+def _average_precision(matches: list[dict[str, Any]], ids: list[int], overlaps: slice) -> Statistic:
+    place = {number: place for place, number in enumerate(ids)}
+    by_category: dict[int, list[dict[str, Any]]] = {}
+    for match in matches:
+        by_category.setdefault(match["category_id"], []).append(match)
+
+    def of_category(matches: list[dict[str, Any]], weights: Tensor) -> Tensor:
+        objects = sum(weights[:, place[m["image_id"]]] * int((m["gtIgnore"] == 0).sum()) for m in matches)
+        order = np.argsort([-score for m in matches for score in m["dtScores"]], kind="stable")
+        counts = weights[:, np.array([place[m["image_id"]] for m in matches for _ in m["dtScores"]], int)[order]]
+        matched, ignored = (
+            np.hstack([m[key] for m in matches])[overlaps, order] > 0 for key in ("dtMatches", "dtIgnore")
+        )
+        recalls, total = (
+            torch.from_numpy(np.linspace(0, 1, 101)).repeat(len(weights), 1),
+            weights.new_zeros(len(weights)),
+        )
+        for right, counted in zip(torch.from_numpy(matched & ~ignored), torch.from_numpy(~ignored), strict=True):
+            hits = (counts * right).cumsum(1)
+            best_later = (hits / (counts * counted).cumsum(1).clamp(min=1)).flip(1).cummax(1).values.flip(1)
+            reached = torch.searchsorted(hits / torch.as_tensor(objects).clamp(min=1)[:, None], recalls)
+            total += functional.pad(best_later, (0, 1)).gather(1, reached).mean(1)
+        return torch.where(torch.as_tensor(objects) > 0, 100 * total / len(matched), torch.nan)
+
+    def statistic(weights: Tensor) -> Tensor:
+        columns = [of_category(each, weights) for each in by_category.values()] or [weights.new_zeros(len(weights))]
+        return torch.stack(columns, 1).nanmean(1).nan_to_num()
+
+    return statistic

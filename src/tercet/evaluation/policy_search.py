@@ -1,0 +1,116 @@
+"""Fast AutoAugment's search (Lim et al., 2019): policies under which pictures still look real to a classifier.
+
+For each fold, a classifier learns from part of the pictures without any policy. Bayesian optimisation then looks for
+five sub-policies that keep its loss low on the rest, which matches the augmented density to the plain one.
+"""
+
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tercet.augment.pictures import PicturePipeline
+from tercet.console import progress, say
+from tercet.data.corpus import Corpus
+from tercet.data.items import Item
+from tercet.data.loader import targets_of
+from tercet.data.splitting import held_out
+from tercet.data.views import Windows
+from tercet.errors import TercetError
+from tercet.inference.calibration import some
+from tercet.methods.supervised import Supervised
+from tercet.recipes.policy import Name, SubPolicy
+from tercet.recipes.settings import Recipe
+from tercet.recipes.steps import FastAutoAugment
+from tercet.runs.model_file import Model
+from tercet.train.downstream import train_classifier
+
+_SUB_POLICIES = 5
+_PICTURES = 256  # that each candidate is tried on
+
+
+def search(
+    recipe: Recipe,
+    root: Path,
+    items: list[Item],
+    folds: int,
+    trials: int,
+    keep: int,
+    device: torch.device,
+    workers: int | None,
+) -> tuple[list[SubPolicy], list[dict[str, float]]]:
+    """The sub-policies of each fold's `keep` best candidates, and each fold's losses."""
+    try:
+        import optuna
+    except ImportError as error:
+        raise TercetError("The search needs Optuna. Install Tercet with its extra: '.[policy]'.") from error
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    policy, losses = [], []
+    for fold in range(folds):
+        held = held_out(items, 0.2, recipe.seed + fold)
+        if not any(held):
+            raise TercetError("There are too few pictures to hold any out for the search.")
+        say(f"Fold {fold + 1} of {folds}.")
+        plain = [item for item, out in zip(items, held, strict=True) if not out]
+        judge = Judge(train_classifier(None, recipe, root, plain, None, device, workers), device)
+        judge.look_at(Corpus(root, some(list(itertools.compress(items, held)), _PICTURES)))
+        study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=recipe.seed + fold))
+        tried = []
+        with progress("Searching", trials) as bar:
+            for _ in range(trials):
+                trial = study.ask()
+                candidate = list(_propose(trial))
+                study.tell(trial, loss := judge.loss(candidate))
+                tried.append((loss, candidate))
+                bar.advance()
+        best = sorted(tried)[:keep]
+        policy += [sub_policy for _, candidate in best for sub_policy in candidate]
+        nothing: SubPolicy = (("Flip", 0, 0), ("Flip", 0, 0))
+        kept, every = (float(np.mean([loss for loss, _ in part])) for part in (best, tried))
+        losses.append({"unaugmented": judge.loss([nothing]), "kept": kept, "tried": every})
+    return policy, losses
+
+
+def _propose(trial: Any) -> Iterator[SubPolicy]:
+    def step(key: str) -> tuple[Name, float, float]:
+        chance, level = (round(trial.suggest_float(f"{key} {part}", 0, 1), 3) for part in ("chance", "level"))
+        return trial.suggest_categorical(key, get_args(Name)), chance, level
+
+    return ((step(f"{number}a"), step(f"{number}b")) for number in range(_SUB_POLICIES))
+
+
+class Judge:
+    def __init__(self, model: Model, device: torch.device) -> None:
+        assert isinstance(model.method, Supervised)
+        self._recipe, self._method, self._device = model.recipe, model.method.to(device).eval(), device
+
+    def look_at(self, corpus: Corpus) -> None:
+        plan, rng, items = (
+            Windows.of(self._recipe, ["video"]),
+            np.random.default_rng(0),
+            [corpus[n] for n in range(len(corpus))],
+        )
+        clips = []
+        for item in items:
+            with corpus.open(item) as source:
+                clips += plan.read(source, item, rng)["video"]
+        self._clips = torch.from_numpy(np.stack(clips)).to(self._device)
+        self._targets = targets_of(items, getattr(self._recipe.method, "labels", ())).to(self._device)
+
+    @torch.no_grad()
+    def loss(self, candidate: list[SubPolicy]) -> float:
+        """Each picture counts with its best sub-policy, as in the authors' code. On the mean, doing nothing would win."""
+        assert self._recipe.picture is not None
+        losses: list[Tensor] = []
+        for number, sub_policy in enumerate(candidate):
+            pipeline = PicturePipeline(
+                self._recipe.picture, {"try": FastAutoAugment(policy=(sub_policy,))}, self._device
+            )
+            parts = pipeline(self._clips, np.random.default_rng(number)).split(64)  # the same luck for every candidate
+            logits = torch.cat([self._method.logits("video", part) for part in parts])
+            losses.append(-(logits.log_softmax(1) * self._targets).sum(1))
+        return float(torch.stack(losses).amin(0).mean())
