@@ -15,6 +15,11 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+bench: .venv/installed-dev
+	$(BIN)/python -B benchmarks/video_loader.py
+	$(BIN)/python -B benchmarks/picture_loader.py
+	$(BIN)/python -B benchmarks/svm_sweep.py
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 

@@ -51,7 +51,7 @@ usual, steps, corpus = usual_loader("crisscross_sample"), itertools.count(), Cor
 options = {"recipe": "crisscross", "size": "paper", "batch_size": batch, "device": "cpu"}
 compare(
     {
-        "PyAV and torchvision v2": lambda: [usual(root / item.path) for item in 2 * items],
+        "PyAV and torchvision v2": lambda: sum(len(usual(root / item.path)) for item in 2 * items),
         "Tercet, direct, fully augmented": tercet.batches(root, pack=False, **options).__next__,
         "Tercet, packed, fully augmented": tercet.batches(root, pack=True, **options).__next__,
         "Tercet, packed, the workers' share": lambda: read_chunk(recipe, corpus, (next(steps), range(batch))),

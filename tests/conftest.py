@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from helpers import QUICK
 from hypothesis import settings
+from PIL import Image
 
 import tercet
 from tercet.scenes import write_scenes
@@ -43,4 +44,16 @@ def own_scenes(scenes, tmp_path) -> Path:
 def run(scenes, tmp_path_factory) -> Path:
     folder = tmp_path_factory.mktemp("runs") / "run"
     tercet.pretrain(scenes, folder, steps=4, **QUICK)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def pictures(scenes, tmp_path_factory) -> Path:
+    """Two frames of each scene, in the same folders."""
+    folder = tmp_path_factory.mktemp("pictures")
+    for path in scenes.rglob("*.mp4"):
+        target = folder / path.relative_to(scenes)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        for number, frame in enumerate(tercet.read_clip(path, 0, 2, fps=1).frames):
+            Image.fromarray(frame.permute(1, 2, 0).numpy()).save(target.with_suffix(f".{number}.jpg"))
     return folder

@@ -13,6 +13,7 @@ import tercet
 from tercet import TercetError
 from tercet.cli import text
 from tercet.data.corpus import Corpus
+from tercet.errors import MediaError
 from tercet.models.pooling import pooled
 from tercet.models.registry import build_backbone
 from tercet.recipes.evaluation import load_evaluation
@@ -209,3 +210,26 @@ def test_unlabelled_data_and_unknown_models(run, tmp_path):
         evaluate(run, tmp_path)
     with pytest.raises(TercetError, match="Did you mean 'resnet18'"):
         evaluate("timm/resnett18", tmp_path)
+
+
+def test_a_file_that_failed_once_is_skipped_then_and_read_the_next_time(run, own_scenes, monkeypatch):
+    original = Corpus.open
+
+    def failing(self, item):
+        if item.path == "val/fan/fan-005.mp4":
+            raise MediaError("the share is away")
+        return original(self, item)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Corpus, "open", failing)
+        assert [evaluate(run, own_scenes)[key] for key in ("items", "skipped")] == [11, 1]
+    evaluate(run, own_scenes, control=False)
+    after = evaluate(run, own_scenes)
+    assert (after["items"], after["skipped"]) == (12, 0)
+
+
+def test_thumbnails_are_not_scored_as_videos(run, own_scenes):
+    for path in list(own_scenes.rglob("*.mp4")):
+        Image.new("RGB", (16, 16)).save(path.with_suffix(".jpg"))
+    result = evaluate(run, own_scenes, control=False)
+    assert (result["items"], result["skipped"], result["modality"]) == (12, 42, "video")

@@ -199,3 +199,10 @@ def test_a_shot_is_its_own_box_whatever_was_rendered_before(tmp_path):
             [ours] = Recording(container).pictures([Shot([0.0], box, 32, 32)])
         theirs = Image.fromarray(ramp[top : top + height, left : left + width]).resize((32, 32), Image.BILINEAR)
         assert np.abs(ours[0, 0].astype(int) - theirs).max() <= 4
+
+
+def test_chained_ogg_files_are_reported_and_not_mixed(tmp_path):
+    part = write_media(tmp_path / "a.ogg", sound=tone(3), codec="libopus").read_bytes()
+    (tmp_path / "chain.ogg").write_bytes(part + part)
+    assert probe(tmp_path / "chain.ogg").status == "partial"
+    assert read_clip(tmp_path / "chain.ogg").audio.std() == pytest.approx(0.354, abs=0.02)

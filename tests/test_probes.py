@@ -5,6 +5,7 @@ import pytest
 import torch
 from helpers import DATA
 from scipy.special import softmax
+from scipy.stats import binomtest
 from sklearn import metrics as sk
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
@@ -15,7 +16,7 @@ from torch.nn import functional
 import tercet
 from tercet.augment.mel import LogMel
 from tercet.evaluation import metrics, neighbours
-from tercet.evaluation.intervals import interval, mean_of
+from tercet.evaluation.intervals import interval, mean_of, score_interval
 from tercet.evaluation.solver import CrossEntropy, Design, SquaredHinge, solve
 from tercet.recipes.settings import Sound
 
@@ -134,3 +135,10 @@ def test_intervals_count_sources_and_not_clips():
     assert interval(mean_of(hits), range(400)) == pytest.approx([0.25 - margin, 0.25 + margin], abs=0.006)
     repeated = interval(mean_of(hits.repeat_interleave(5)), np.arange(400).repeat(5).tolist())
     assert repeated == pytest.approx(interval(mean_of(hits), range(400)))
+
+
+def test_an_interval_never_shrinks_to_a_point():
+    perfect = score_interval(mean_of(torch.full((40,), 100.0)), range(40))
+    assert perfect == pytest.approx([100 * end for end in binomtest(40, 40).proportion_ci(method="wilson")], abs=0.01)
+    low, high = score_interval(mean_of(torch.tensor([100.0, 100, 100, 0])), ["one source"] * 4)
+    assert low < 20 and high > 95

@@ -148,3 +148,26 @@ def test_held_out_parts_are_stratified_and_keep_sources_whole(sources, share):
 def test_a_class_may_be_called_train(tmp_path, splits):
     touch(tmp_path, *(f"{split}{label}/a.wav" for split in splits for label in ("bus", "train")))
     assert [item.labels for item in open_catalog(tmp_path).items] == [("bus",), ("train",)] * len(splits)
+
+
+@pytest.mark.parametrize("header", ["start_sec,end_sec\n2,5", "onset,offset\n2,5", "offset,duration\n2,3"])
+def test_other_names_for_times(read, header):
+    names, values = header.split("\n")
+    assert facts(read(f"path,label,{names}\na.mp4,cat,{values}\n"))[0][3:] == (2, 5)
+
+
+@pytest.mark.parametrize(
+    ("column", "message"), [("usage,test", "looks like the split"), ("Start (ms),5", "not in seconds")]
+)
+def test_an_unknown_column_that_matters_is_not_ignored(read, column, message):
+    name, value = column.split(",")
+    with pytest.raises(TercetError, match=message):
+        read(f"path,label,{name}\na.mp4,cat,{value}\n")
+
+
+def test_uneven_trees_stray_tables_and_timestamps(tmp_path):
+    paths = ["Train/videos/cat/AudioMoth01_20240102_130000.wav", "Train/videos/dog/b.wav", "val_set/cat/c.wav"]
+    (touch(tmp_path, *paths) / "labels.csv").write_text("id,name\n0,cat\n")
+    (tmp_path / "loop").symlink_to("loop")
+    found = [(item.labels[0], item.roles[0], item.group) for item in open_catalog(tmp_path).items]
+    assert found == [("cat", "train", ""), ("dog", "train", ""), ("cat", "val", "")]

@@ -251,3 +251,31 @@ def test_spread_and_rank():
     axes = torch.cat([torch.eye(16)[:5], -torch.eye(16)[:5]])
     assert (spread(axes), effective_rank(axes)) == pytest.approx((1, 5), abs=1e-3)
     assert (spread(torch.ones(8, 4)), effective_rank(torch.ones(8, 4))) == (0, 0)
+
+
+def test_time_splits_folds_and_a_run_that_stays_with_its_own(tmp_path):
+    data = tmp_path / "data"
+    for name in ("a.wav", "test/b.wav"):
+        write_media(data / name, sound=tone(9, hz=100 * len(name)))
+    rows = [f"{name},x,{fold},{3 * fold},{3 * fold + 3}" for name in ("a.wav", "b.wav") for fold in range(3)]
+    (data / "labels.csv").write_text("\n".join(["path,label,fold,start,end", *rows]))
+    tercet.pretrain(data, tmp_path / "run", steps=1, split=1, **QUICK)
+    assert [(item.path, item.start) for item in RunFolder(tmp_path / "run").read_plan().items] == [
+        ("a.wav", 0),
+        ("a.wav", 6),
+    ]
+    with pytest.raises(TercetError, match="--split is '1' there, not '2'"):
+        tercet.pretrain(data, tmp_path / "run", steps=1, split=2, **QUICK)
+
+
+def test_a_run_does_not_go_on_with_files_that_became_test_files(run, own_scenes, tmp_path):
+    (own_scenes / "train/fan").rename(own_scenes / "val/fan/moved")
+    with pytest.raises(TercetError, match="now a validation or test file"):
+        tercet.pretrain(own_scenes, shutil.copytree(run, tmp_path / "run"), steps=5, **QUICK)
+
+
+def test_a_folder_per_recording_still_gets_a_verdict(tmp_path):
+    for number in range(20):
+        write_media(tmp_path / "data" / f"site-{number}" / "take.wav", sound=tone(1, hz=100 + number))
+    verdict = tercet.pretrain(tmp_path / "data", tmp_path / "run", steps=1, **QUICK)["verdict"]
+    assert [score["name"] for score in verdict["scores"]] == ["sound finds another view"]

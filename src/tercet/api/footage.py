@@ -2,8 +2,8 @@
 
 import os
 import shutil
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,8 +12,9 @@ from tercet.console import say
 from tercet.data.catalog import open_catalog
 from tercet.data.codec import Format
 from tercet.data.corpus import Corpus
+from tercet.data.folders import role_of
 from tercet.data.inputs import fit_inputs, with_classes
-from tercet.data.items import TRAIN, Catalog, Item, Skipped, causes, tell_skipped, usable
+from tercet.data.items import TRAIN, UNUSED, Catalog, Item, Skipped, causes, tell_skipped, usable
 from tercet.data.loader import Batch, Loader
 from tercet.data.packing import build_pack, describe_pack, list_packs, pack_if_it_pays
 from tercet.data.scanning import scan
@@ -29,42 +30,52 @@ class Footage(NamedTuple):
     recipe: Recipe  # less any input that the files lack
     items: list[Item]
     skipped: list[Skipped]
-    split: dict[str, int]  # files by role
+
+
+def divide(catalog: Catalog, split: str | int | None, workers: int | None) -> tuple[list[Item], Callable[[Item], bool]]:
+    """The scanned items of the training part, and a test for any item that overlaps the other parts' content."""
+    listed = catalog.roles(catalog.splits[0] if split is None else str(split))
+    # Whatever a list says, a folder named val or test is never pretrained on.
+    roles = [
+        role_of(item.path) if role == TRAIN and not Path(item.path).is_absolute() else role
+        for item, role in zip(catalog.items, listed, strict=True)
+    ]
+    counts = Counter(roles)
+    others = ", ".join(f"{count} {role}" for role, count in counts.items() if role != TRAIN)
+    if TRAIN not in counts:
+        raise TercetError(f"{catalog.root} has no training files, only {others}, which are never trained on.")
+    if others:
+        say(f"Split found: {counts[TRAIN]} train, {others}. Only train is used.")
+    else:
+        say(f"No split found: all {len(roles)} files are for training.")
+    items, reserved = [], defaultdict(list)
+    for item, role in zip(scan(catalog.root, catalog.items, workers), roles, strict=True):
+        if role == TRAIN:
+            items.append(item)
+        elif role != UNUSED:
+            reserved[item.fingerprint].append(item)
+    return items, lambda item: any(item.overlaps(other) for other in reserved.get(item.fingerprint, ()))
 
 
 def training_footage(catalog: Catalog, recipe: Recipe, workers: int | None, split: str | int | None = None) -> Footage:
     """The usable files of the training part."""
-    roles = catalog.roles(catalog.splits[0] if split is None else str(split))
-    counts = dict(Counter(roles))
-    others = ", ".join(f"{count} {role}" for role, count in counts.items() if role != TRAIN)
-    if TRAIN not in counts:
-        raise TercetError(f"{catalog.root} has no training files, only {others}, which are never trained on.")
-    say(
-        f"Split found: {counts[TRAIN]} train, {others}. Only train is used."
-        if others
-        else f"No split found: all {len(roles)} files are for training."
-    )
-    scanned = scan(catalog.root, catalog.items, workers)
-    reserved = {(item.fingerprint, item.start) for item, role in zip(scanned, roles, strict=True) if role != TRAIN}
-    items = [item for item, role in zip(scanned, roles, strict=True) if role == TRAIN]
+    items, is_reserved = divide(catalog, split, workers)
     recipe = fit_inputs(recipe, items)
     items, skipped = usable(items, recipe.modalities, recipe.takes_stills)
+    skipped += [Skipped(item.path, "it is a copy of a validation or test file") for item in filter(is_reserved, items)]
+    items = [item for item in items if not is_reserved(item)]
     if recipe.method.kind == "supervised":
         skipped += [Skipped(item.path, "it has no label") for item in items if not item.labels]
         items = [item for item in items if item.labels]
-        recipe = with_classes(recipe, items) if items else recipe
-    elif getattr(recipe.method, "probe_lr", 0) and len({item.labels for item in items if item.labels}) > 1:
-        recipe = with_classes(recipe, items)
-    copies = {item.path for item in scanned if (item.fingerprint, item.start) in reserved}
-    skipped += [
-        Skipped(item.path, "it is a copy of a validation or test file") for item in items if item.path in copies
-    ]
-    if not (items := [item for item in items if item.path not in copies]):
+    if not items:
         raise TercetError(f"Nothing in {catalog.root} can train the recipe {recipe.name}: {causes(skipped)}.")
+    probed = getattr(recipe.method, "probe_lr", 0) and len({item.labels for item in items if item.labels}) > 1
+    if probed or recipe.method.kind == "supervised":
+        recipe = with_classes(recipe, items)
     tell_skipped(skipped, "--json")
     if len(recipe.modalities) == 2 and len(skipped) > len(items):
         say("To train on files that have only one of the two, add --set sound=null or --set picture=null.")
-    return Footage(recipe, items, skipped, counts)
+    return Footage(recipe, items, skipped)
 
 
 def pack(

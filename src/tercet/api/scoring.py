@@ -84,14 +84,15 @@ def evaluate(
     named = _named_modalities(recipe, modality)
     scanned = scan(catalog.root, labelled, workers)
     catalog = dataclasses.replace(catalog, items=scanned + [item for item in catalog.items if not item.labels])
-    modalities = named or _fitting_modalities(recipe, scanned, protocol == "retrieval", [*settings.pool])
+    # Pictures among videos are their thumbnails, which must not be scored as items of their own.
+    stills = modality == "image" or sum(item.info.still for item in scanned) > 0.75 * len(scanned)
+    modalities = named or _fitting_modalities(recipe, scanned, stills, protocol == "retrieval", [*settings.pool])
     model = load(modalities)
-    task = make_task(catalog, modalities, None if split is None else str(split), model.trained_on)
+    task = make_task(catalog, modalities, stills, None if split is None else str(split), model.trained_on)
     tell_skipped(task.skipped, "--json")
 
     bench = Bench(model, task, modalities, settings, where, workers, control)
     outcomes = {network: protocols[protocol](bench, network) for network in bench.methods}
-    stills = all(item.info.still for item in task.items)
     return result | {
         "modality": "both" if len(modalities) == 2 else "image" if stills else modalities[0],
         "layout": catalog.layout,
@@ -119,11 +120,13 @@ def _named_modalities(recipe: Recipe, name: str | None) -> list[str]:
     return [pick_modality(recipe, each) for each in (names[:2] if name == "both" else [name] if name else [])]
 
 
-def _fitting_modalities(recipe: Recipe, items: Sequence[Item], retrieving: bool, pooled: Sequence[str]) -> list[str]:
+def _fitting_modalities(
+    recipe: Recipe, items: Sequence[Item], stills: bool, retrieving: bool, pooled: Sequence[str]
+) -> list[str]:
     """Those that the preset is for; or else the one that most files have. Retrieval takes both if all files do."""
     if named := [modality for modality in recipe.modalities if modality in pooled]:
         return named
-    counts = {modality: len(usable(items, [modality], stills=True)[0]) for modality in recipe.modalities}
+    counts = {modality: len(usable(items, [modality], stills)[0]) for modality in recipe.modalities}
     best = max(counts, key=counts.__getitem__)
-    both = retrieving and len(usable(items, recipe.modalities, stills=True)[0]) == counts[best]
+    both = retrieving and len(usable(items, recipe.modalities, stills)[0]) == counts[best]
     return list(recipe.modalities) if both else [best]

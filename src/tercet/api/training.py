@@ -1,13 +1,14 @@
 """The commands that make a run: `pretrain` and `import`."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from tercet.api.arguments import Classes, PathLike, check_workers, requested_recipe
-from tercet.api.footage import training_footage
+from tercet.api.footage import divide, training_footage
 from tercet.console import say
 from tercet.data.catalog import open_catalog
 from tercet.data.corpus import Corpus
@@ -61,9 +62,18 @@ def pretrain(
         options = {**lengths, "train.batch_size": batch_size, "seed": seed}
         auto = plan.recipe.size if plan else auto_size(where, len(catalog.items))
         requested = requested_recipe(recipe, size, set, auto, options)
+        selection = {
+            "--split": catalog.splits[0] if split is None else str(split),
+            "--classes": ",".join(sorted({label for item in catalog.items for label in item.labels}))
+            if classes
+            else "",
+            "--labels": Path(labels).name if labels else "",
+        }
         if plan is None:
             plan, shards = _begin(catalog, split, requested, where, workers, pack)
+            plan = dataclasses.replace(plan, selection=selection)
         else:
+            _check_selection(run, plan, selection, divide(catalog, split, workers)[1])
             plan = carry_on(run, plan, requested, catalog.root, workers)
             if result := run.read_result(plan):
                 say("This run is finished. To train it further, give a greater --steps, --epochs or --minutes.")
@@ -74,13 +84,28 @@ def pretrain(
         return _train(run, plan, shards, where, default_workers(where) if workers is None else workers)
 
 
+def _check_selection(
+    run: RunFolder, plan: Plan, selection: dict[str, str], is_reserved: Callable[[Item], bool]
+) -> None:
+    for option, now in selection.items():
+        if (before := plan.selection.get(option, "")) != now:
+            raise TercetError(
+                f"{run.path} holds a run on other files: {option} is '{before[:80]}' there, not '{now[:80]}'. "
+                "Repeat its command to resume it, or give --out a new folder."
+            )
+    for item in filter(is_reserved, plan.items):
+        raise TercetError(
+            f"{run.path} trains on {item.path}, which is now a validation or test file. Give --out a new folder."
+        )
+
+
 def _begin(
     catalog: Catalog, split: str | int | None, requested: Recipe, device: torch.device, workers: int | None, pack: bool
 ) -> tuple[Plan, Shards | None]:
     if requested.method.kind == "backbones":
         raise TercetError(f"The recipe {requested.name} has no loss to train with.")
     build_method(requested)  # a mistyped backbone should not wait for the scan and the pack
-    recipe, items, skipped, _ = training_footage(catalog, requested, workers, split)
+    recipe, items, skipped = training_footage(catalog, requested, workers, split)
     train, held = set_aside(items, recipe)
     if held:
         say(f"Training on {len(train)} items; {len(held)} more are held out to tell whether it learned.")

@@ -11,6 +11,7 @@ from tercet.data.folders import fold, from_folders, is_media, walk
 from tercet.data.items import Catalog, Item
 from tercet.data.labels import from_table
 from tercet.data.layouts import recognise
+from tercet.data.table import NoHeaderError
 from tercet.data.tree import Tree, read_text
 from tercet.errors import TercetError, suggest
 
@@ -53,13 +54,21 @@ def open_catalog(
     media = [path for path in files if is_media(path)]
     if given is None:
         tree = Tree(root, media, (root / path for path in files if not is_media(path)))
-        tables = [path for path in tree.lists(r"labels\.[ct]sv") if path.parent == root]
-        catalog = from_table(tree, tables[0]) if tables else recognise(tree) or _plain(root, media)
+        catalog = _own_table(tree) or recognise(tree) or _plain(root, media)
     else:
         catalog = _as_listed(root, media, given)
     if catalog.layout != "folders":
         _tell_coverage(catalog, media)
     return catalog if classes is None else _only(catalog, classes)
+
+
+def _own_table(tree: Tree) -> Catalog | None:
+    for path in tree.lists(r"labels\.[ct]sv"):
+        try:
+            return from_table(tree, path) if path.parent == tree.root else None
+        except NoHeaderError as error:
+            say(f"{error} It is left unused.")
+    return None
 
 
 def _as_listed(root: Path, media: Sequence[str], given: Path) -> Catalog:

@@ -45,7 +45,8 @@ class Format(NamedTuple):
         rate = recipe.sound.sample_rate if recipe.sound else 0
         if recipe.picture is None:
             return cls(0, 0, 0, rate)
-        return cls(recipe.picture.fps, recipe.pack.short_side, recipe.pack.crf, rate)
+        short_side = max(recipe.pack.short_side, round(recipe.picture.size / recipe.picture.test_crop))
+        return cls(recipe.picture.fps, short_side, recipe.pack.crf, rate)
 
     def first_frame(self, segment: int) -> int:
         return math.ceil(segment * SEGMENT * self.fps)

@@ -22,8 +22,9 @@ _SOURCE = re.compile(
     r"(v_\w+_g\d+)_c\d+"  # UCF101
     r"|(.+)_[fhul]_[cn]m_np\d+_[a-z]{2}_[a-z]{3}_\d+"  # HMDB51
     r"|\d-(\d+)-[A-Z]-\d+"  # ESC-50
-    r"|([\w-]{11})_\d+_\d+"  # a YouTube id, start and end: Kinetics and MSVD
 )
+_YOUTUBE = re.compile(r"([\w-]{11})_(\d{1,6})_(\d{1,6})")  # an id, start and end: Kinetics and MSVD
+_ROLE_ENDINGS = re.compile(r"[-_ ]?((19|20)\d\d|set|data|split|files|videos|clips|images|audio)$")
 
 
 def walk(root: Path) -> Iterator[str]:
@@ -41,10 +42,17 @@ def walk(root: Path) -> Iterator[str]:
         for entry in entries:
             if entry.name.startswith(".") or entry.name in _JUNK:
                 continue
-            if entry.is_dir():
+            if _is_folder(entry):
                 pending.append((f"{prefix}{entry.name}/", above | {real}))
             else:
                 yield prefix + entry.name
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # a link to itself
+        return False
 
 
 def is_media(path: str) -> bool:
@@ -62,17 +70,24 @@ def fold(text: str) -> str:
 
 
 def source_of(path: str) -> str:
+    if (clip := _YOUTUBE.fullmatch(stem(path))) and 0 < int(clip[3]) - int(clip[2]) <= 120:
+        return clip[1]
     match = _SOURCE.fullmatch(stem(path))
     return match[match.lastindex] if match and match.lastindex else ""
 
 
 def _role_of(folder: str) -> str | None:
-    return ROLE_NAMES.get(re.sub(r"(19|20)\d\d$", "", folder.strip().lower()))  # as in val2017
+    return ROLE_NAMES.get(_ROLE_ENDINGS.sub("", folder.strip().lower()))  # as in val2017 and test_set
 
 
 def role_of(path: str) -> str:
     roles = {_role_of(folder) for folder in path.split("/")[:-1]}
     return TEST if TEST in roles else VAL if VAL in roles else TRAIN
+
+
+def _shared_depth(paths: list[list[str]]) -> int:
+    levels = zip(*filter(None, paths), strict=False)
+    return len(list(itertools.takewhile(lambda names: len(set(map(fold, names))) == 1, levels)))
 
 
 def from_folders(root: Path, paths: Sequence[str]) -> Catalog:
@@ -84,11 +99,13 @@ def from_folders(root: Path, paths: Sequence[str]) -> Catalog:
     for parts in plain.values() if set(roles.values()) != {TRAIN} else ():
         if places := [place for place, part in enumerate(parts) if _role_of(part)]:
             del parts[places[0]]
-    levels = zip(*filter(None, plain.values()), strict=False)
-    shared = len(list(itertools.takewhile(lambda names: len(set(map(fold, names))) == 1, levels)))
+    depths = {role: _shared_depth([plain[f] for f in folders if roles[f] == role]) for role in set(roles.values())}
+    overall = _shared_depth(list(plain.values()))
     spellings: dict[str, str] = {}
     facts = {}
     for folder in sorted(folders):
+        # A split that holds only one class shares its whole path, and so goes by all the splits together.
+        shared = depth if (depth := depths[roles[folder]]) < len(plain[folder]) else overall
         labels = tuple(spellings.setdefault(fold(name), name) for name in plain[folder][shared : shared + 1])
         facts[folder] = (labels, (roles[folder],))
     return Catalog(root, [Item(path, *facts[path.rpartition("/")[0]], source_of(path)) for path in paths])

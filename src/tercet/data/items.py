@@ -33,6 +33,10 @@ class Item(NamedTuple):
     def source(self) -> str:
         return self.group or str(self.fingerprint)
 
+    def overlaps(self, other: "Item") -> bool:
+        """In time, supposing that they are of one file."""
+        return self.info.still or max(self.start, other.start) < min(self.end, other.end)
+
 
 class Skipped(NamedTuple):
     path: str

@@ -6,19 +6,27 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
+from tercet.console import say
 from tercet.data.folders import ROLE_NAMES, fold, is_media, role_of, source_of
 from tercet.data.items import TEST, TRAIN, Catalog, Item
 from tercet.data.table import Table
 from tercet.data.tree import Tree
 from tercet.errors import TercetError, suggest
 
+
+def _time_names(word: str) -> tuple[str, ...]:
+    return (*(word + unit for unit in ("", "time", "s", "sec", "secs", "seconds")), f"time{word}")
+
+
 _COLUMNS = {
     "path": ("path", "filepath", "file", "filename", "video", "audio", "image", "clip"),
     "label": ("label", "labels", "class", "classes", "classname", "category", "tag", "tags"),
-    "split": ("split", "subset", "set", "fold"),
-    "group": ("group",),
-    "start": ("start", "starttime", "startseconds", "starts", "timestart", "begin", "onset"),
-    "end": ("end", "endtime", "endseconds", "ends", "timeend", "stop", "offset"),
+    "split": ("split", "subset", "set", "partition", "fold"),
+    "group": ("group", "groupid"),
+    "start": (*_time_names("start"), "begin", "onset"),
+    "end": (*_time_names("end"), "stop"),
+    "offset": ("offset",),  # the end where there is an onset, and otherwise the start
+    "duration": _time_names("duration"),
 }
 _PLURALS = ("labels", "classes", "tags")
 _TIME = re.compile(r"(?:(?:(\d{1,9}):)?(\d{1,9}):)?\+?(\d+(?:[.,]\d*)?(?:[eE][-+]?\d+)?|[.,]\d+)\s*s?", re.ASCII)
@@ -28,6 +36,10 @@ def from_table(tree: Tree, path: Path) -> Catalog:
     """Files that the table leaves out stay in the catalog, without labels."""
     table = Table(path, _COLUMNS, ("path", "label"))
     rows = list(table)
+    _check_ignored(table)
+    for _, row in rows if "offset" in table.names else ():
+        column = "end" if "start" in table.names else "start"
+        row[column] = row[column] or row["offset"]
     splits, roles_of = _splits(table, rows)
     seconds = _clock(table, rows)
     separators = "[;|,]" if table.names["label"] in _PLURALS else "[;|]"
@@ -38,6 +50,8 @@ def from_table(tree: Tree, path: Path) -> Catalog:
         if not row["path"]:
             raise table.error(line, "it has no path")
         start, end = seconds(line, row["start"], 0.0), seconds(line, row["end"], math.inf)
+        if row["start"] and not row["end"]:
+            end = start + seconds(line, row["duration"], math.inf)
         if start >= end:
             raise table.error(line, f"the start, {row['start'] or 0}, must come before the end, {row['end']}")
         names = (" ".join(name.split()) for name in re.split(separators, row["label"]))
@@ -59,6 +73,22 @@ def from_table(tree: Tree, path: Path) -> Catalog:
         example = f", such as '{missing[0].path}'," if missing else ""
         raise TercetError(f"None of the {len(missing)} files in {path}{example} is in {tree.root}.")
     return Catalog(tree.root, sorted([*found.values(), *rest]), "table", splits, missing)
+
+
+def _check_ignored(table: Table) -> None:
+    """A column of times or splits under a name that is not known must not pass unnoticed."""
+    ignored = table.ignored()
+    for name, values in ignored.items():
+        if "split" not in table.names and values and {value.lower() for value in values} <= set(ROLE_NAMES):
+            raise TercetError(f"{table.path}: the column '{name}' looks like the split. Name it 'split'.")
+        if "start" not in table.names and re.match(
+            r"(start|begin|onset)[\W_]*(ms|milli|min|frame|sample)", name.lower()
+        ):
+            raise TercetError(
+                f"{table.path}: the column '{name}' is not in seconds. Give 'start' and 'end' in seconds."
+            )
+    if ignored:
+        say(f"{table.path.name}: using the columns {', '.join(table.names.values())}; ignoring {', '.join(ignored)}.")
 
 
 def _locate(tree: Tree, table: Table, line: int, listed: str) -> str | None:
@@ -99,7 +129,7 @@ def _splits(
 
 def _clock(table: Table, rows: list[tuple[int, dict[str, str]]]) -> Callable[[int, str, float], float]:
     """A function from a cell to seconds. "1,500" is read as 1.5 only if other cells show a decimal comma."""
-    cells = [row[column] for _, row in rows for column in ("start", "end")]
+    cells = [row[column] for _, row in rows for column in ("start", "end", "duration")]
     thousands = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
     marks = {mark for cell in cells if not thousands.fullmatch(cell) for mark in ".," if mark in cell} or {"."}
 

@@ -45,8 +45,10 @@ def held_out(items: Sequence[Item], share: float, seed: int = 0) -> list[bool]:
 
 def held_out_endings(items: Sequence[Item], share: float) -> list[bool]:
     """For a few long recordings, of which none can be spared whole: the last `share` of each one's pieces."""
-    held = []
+    held, owed = [], 0.0
     for _, group in itertools.groupby(items, lambda item: item.path):
         count = len(list(group))
-        held += [place >= count - round(share * count) for place in range(count)]
+        taken = round(owed := owed + share * count)
+        owed -= taken
+        held += [place >= count - taken for place in range(count)]
     return held

@@ -15,6 +15,10 @@ _SEPARATORS = ",;\t|"
 _LINES_ABOVE_HEADER = 50
 
 
+class NoHeaderError(TercetError):
+    """The file is some other kind of table."""
+
+
 class Table:
     def __init__(self, path: Path, columns: Mapping[str, Sequence[str]], required: Sequence[str]) -> None:
         """`columns` gives each column's accepted names, best first. Other columns are ignored."""
@@ -32,7 +36,7 @@ class Table:
             if set(required) <= set(places := self._places(cells))
         ]
         if not headers:
-            raise TercetError(self._no_header(tops, required))
+            raise self._no_header(tops, required)
         _, line, self._separator, self._header, self._found = max(headers, key=lambda header: header[1::-1])
         self._header_line = -line
         self.names = {column: _plain(self._header[place]) for column, place in self._found.items()}
@@ -58,12 +62,12 @@ class Table:
         same_letters = [word for word in wanted if sorted(word) == sorted(name)]
         return next(iter(same_letters or difflib.get_close_matches(name, wanted, 1, 0.85)), None)
 
-    def _no_header(self, tops: dict[str, list[tuple[int, list[str]]]], required: Sequence[str]) -> str:
+    def _no_header(self, tops: dict[str, list[tuple[int, list[str]]]], required: Sequence[str]) -> TercetError:
         for line, cells in itertools.chain(*tops.values()):
             for cell in cells:
                 if meant := self._near_miss(cell, [c for c in required if c not in self._places(cells)]):
-                    return f"{self.path}, line {line}: there is no column '{meant}'. Is '{cell}' meant to be it?"
-        return f"{self.path} needs a header row with the columns {' and '.join(required)}."
+                    return self.error(line, f"there is no column '{meant}'. Is '{cell}' meant to be it?")
+        return NoHeaderError(f"{self.path} needs a header row with the columns {' and '.join(required)}.")
 
     def _check_header(self) -> None:
         names = [_plain(cell) for cell in self._header]
@@ -73,6 +77,16 @@ class Table:
             # Ignoring a mistyped "split" would put test files into training.
             if meant := self._near_miss(cell, [column for column in self._columns if column not in self._found]):
                 raise self.error(self._header_line, f"is the column '{cell}' meant to be '{meant}'? Rename it")
+
+    def ignored(self) -> dict[str, set[str]]:
+        """The other named columns, each with some of its values."""
+        rows = (cells for line, cells in self._lines(self._separator) if line > self._header_line)
+        some = list(itertools.islice(rows, 100))
+        return {
+            name: {cells[place] for cells in some if place < len(cells)} - {""}
+            for place, name in enumerate(self._header)
+            if name and place not in self._found.values()
+        }
 
     def error(self, line: int, problem: str) -> TercetError:
         return TercetError(f"{self.path}, line {line}: {problem}{'' if problem[-1] in '.?' else '.'}")

@@ -9,6 +9,7 @@ from pathlib import Path
 from tercet.data.folders import fold, is_media, stem
 from tercet.data.items import Catalog, Item
 from tercet.errors import TercetError
+from tercet.media.still import is_still
 
 LARGEST_LIST = 1 << 30  # bytes, some ten million rows
 
@@ -41,10 +42,10 @@ def _parts(path: str) -> list[str]:
 class Tree:
     def __init__(self, root: Path, media: Sequence[str], lists: Iterable[Path]) -> None:
         self.root, self.media = root, media
-        self._lists = sorted(lists)
+        self._lists = sorted(lists, key=lambda path: (len(path.parts), path))
 
     def lists(self, name: str) -> list[Path]:
-        """The files, other than media, whose name matches in any letter case. Of two with one name, the first."""
+        """The files, other than media, whose name matches in any letter case. Of two with one name, the highest."""
         expression = re.compile(name, re.IGNORECASE)
         found = {path.name.lower(): path for path in reversed(self._lists) if expression.fullmatch(path.name)}
         return [found[key] for key in sorted(found)]
@@ -65,6 +66,8 @@ class Tree:
         """Downloaders put the id first, or after a Y."""
         index = defaultdict(list)
         for path in self.media:
+            if is_still(Path(path)):  # a thumbnail
+                continue
             if match := re.fullmatch(r"Y?([\w-]{11})([_.]\d[\d_.]*)?", stem(path)):
                 index[match[1]].append(path)
         return dict(index)
@@ -79,9 +82,10 @@ class Tree:
         wanted, ranked = _parts(listed), []
         for path in self._by_stem.get(fold(wanted[0]), ()):
             pairs = list(zip(wanted, _parts(path), strict=False))
-            if all(fold(a) == fold(b) for a, b in pairs):
+            still = is_still(Path(path))
+            if all(fold(a) == fold(b) for a, b in pairs) and not (is_media(listed) and still != is_still(Path(listed))):
                 same_type = is_media(listed) and listed.rpartition(".")[2].lower() == path.rpartition(".")[2].lower()
-                ranked.append(((len(pairs), same_type, all(a == b for a, b in pairs)), path))
+                ranked.append(((len(pairs), same_type, not still, all(a == b for a, b in pairs)), path))
         best = max((rank for rank, _ in ranked), default=None)
         return [path for rank, path in ranked if rank == best]
 

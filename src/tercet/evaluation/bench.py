@@ -3,8 +3,8 @@
 import dataclasses
 import functools
 import hashlib
-import json
 import math
+import os
 import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from tercet.console import size_text
@@ -28,7 +29,7 @@ from tercet.parallel import cores
 from tercet.recipes.evaluation import Evaluation
 from tercet.recipes.settings import Recipe
 from tercet.runs.model_file import Model, load_model, save_model
-from tercet.storage import atomic, cache_folder, digest, write_text
+from tercet.storage import atomic, cache_folder, digest
 
 TRAINED, UNTRAINED = "trained", "untrained"
 _VERSION = 1  # of how features are made
@@ -82,7 +83,7 @@ class Bench:
         self.task, self.modalities, self.settings = task, list(modalities), settings
         self.recipe, self.device, self.workers = settings.applied_to(model.recipe), device, workers
         self._readers = cores() if workers is None else workers
-        self._fresh: set[Path] = set()
+        self._partial: dict[Path, NDArray[np.float32]] = {}
         self.models = {TRAINED: model}
         if control:
             items = task.pick(task.splits[0].train)
@@ -116,14 +117,21 @@ class Bench:
             for name in self.methods
             for modality in self.modalities
         }
-        failures = folder / f"{stem}.json"
-        # Files that failed are tried again by the next command: the cause may have been a passing one.
-        known = failures.exists() and (failures in self._fresh or failures.read_bytes() == b"[]")
-        if wanted := {key: path for key, path in paths.items() if not (known and path.exists())}:
-            write_text(failures, json.dumps(self._extract(wanted, items, plan)))
-            self._fresh.add(failures)
-        self.task = self.task.without([Skipped(*row) for row in json.loads(failures.read_bytes())])
-        return {m: torch.from_numpy(np.load(paths[network, m], mmap_mode="c")) for m in self.modalities}
+        if wanted := {key: path for key, path in paths.items() if not (path.exists() or path in self._partial)}:
+            scratch = {key: path.with_suffix(f".{os.getpid()}.partial") for key, path in wanted.items()}
+            self.task = self.task.without(failures := self._extract(scratch, items, plan))
+            # Features with gaps serve only this command: what made a file fail may pass.
+            for key, path in wanted.items():
+                if failures:
+                    self._partial[path] = np.load(scratch[key])
+                    scratch[key].unlink()
+                else:
+                    scratch[key].replace(path)
+        arrays = (self._partial.get(paths[network, modality]) for modality in self.modalities)
+        return {
+            modality: torch.from_numpy(np.load(paths[network, modality], mmap_mode="c") if array is None else array)
+            for modality, array in zip(self.modalities, arrays, strict=True)
+        }
 
     @functools.cached_property
     def _digests(self) -> dict[tuple[str, str], str]:

@@ -15,7 +15,7 @@ from tercet.data.coco import Coco, DetectionLoader, resized, test_scale
 from tercet.data.items import tell_skipped
 from tercet.errors import TercetError
 from tercet.evaluation.bench import TRAINED, control_of, weights_digest
-from tercet.evaluation.intervals import interval
+from tercet.evaluation.intervals import score_interval
 from tercet.evaluation.metrics import Statistic, value
 from tercet.evaluation.task import overlap_warnings
 from tercet.hardware import default_workers
@@ -75,7 +75,7 @@ def detect(
         )
         found[name] = statistics(test, _detections(detector, list(train.categories), test, device))
     figures = {name: {key: value(f, len(test.ids)) for key, f in each.items()} for name, each in found.items()}
-    intervals = {key: interval(f, test.ids, draws=_DRAWS) for key, f in found[TRAINED].items()}
+    intervals = {key: score_interval(f, test.ids, draws=_DRAWS) for key, f in found[TRAINED].items()}
     return {
         "top1": None,
         "ci95": intervals["box_AP"],

@@ -16,11 +16,11 @@ from torch.nn import functional
 from tercet.augment.pictures import PicturePipeline
 from tercet.console import progress
 from tercet.data.davis import VOID, Sequence, read_mask, sequences
-from tercet.data.items import Item, Skipped, causes, tell_skipped
+from tercet.data.items import Item, Skipped, causes, tell_skipped, usable
 from tercet.data.scanning import scan
 from tercet.errors import MediaError, TercetError
 from tercet.evaluation.bench import control_of
-from tercet.evaluation.intervals import interval, mean_of
+from tercet.evaluation.intervals import mean_of, score_interval
 from tercet.media.still import open_still
 from tercet.recipes.evaluation import Evaluation, Propagation
 from tercet.runs.model_file import Model
@@ -112,7 +112,7 @@ def segment(
     models = {"trained": model}
     if control and found:
         frames = [Item(str(path)) for sequence in found for path in sequence.frames[::4]]
-        items = [item for item in scan(root, frames) if item.info.still]
+        items, _ = usable(scan(root, frames), ["video"], stills=True)
         models["untrained"] = control_of(model.recipe, model.recipe, ["video"], root, items, device, 0)
     rows: dict[str, list[NDArray[np.float64]]] = {name: [] for name in [*models, "copied"]}
     owners = []
@@ -139,7 +139,7 @@ def segment(
         table = 100 * torch.from_numpy(np.concatenate(parts))
         columns[name] = {"J&F": table.mean(1), "J": table[:, 0], "F": table[:, 1]}
     own = columns["trained"] | {"J&F_copying_first_mask": columns["copied"]["J&F"]}
-    intervals = {key: interval(mean_of(values), owners) for key, values in own.items()}
+    intervals = {key: score_interval(mean_of(values), owners) for key, values in own.items()}
     return {
         "top1": None,
         "ci95": intervals["J&F"],

@@ -13,7 +13,7 @@ from torch import Tensor
 
 _RANK = 256  # leading directions of the features that the preconditioner flattens
 _MEMORY, _MOST_ITERATIONS, _LINE_STEPS = 12, 1000, 8
-_TOLERANCE, _WINDOW = 2e-4, 5  # stop when that many iterations gain less than this share of the objective
+_TOLERANCE, _WINDOW = 2e-4, 5  # stop when that many iterations, or the last quarter, gain less than this share
 _ROWS_PER_CHUNK = 1024
 
 
@@ -163,7 +163,7 @@ class _Problem:
             length = torch.where(objective <= objectives[-1], length, 0.0)
             weights, scores, last = weights + length * step, scores + length * change, (length * step, gradient)
             objectives.append(torch.fmin(objective, objectives[-1]))
-            earlier = objectives[max(0, len(objectives) - 1 - _WINDOW)]
+            earlier = objectives[max(0, len(objectives) - 1 - max(_WINDOW, len(objectives) // 4))]
             if len(objectives) > 2 and (earlier - objectives[-1]).sum() <= _TOLERANCE * objectives[-1].sum():
                 break
         return weights

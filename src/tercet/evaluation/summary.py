@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from tercet.evaluation import metrics
-from tercet.evaluation.intervals import interval
+from tercet.evaluation.intervals import score_interval
 from tercet.evaluation.metrics import Outcome, Statistic
 from tercet.evaluation.task import Task
 
@@ -30,7 +30,7 @@ def summarise(task: Task, trained: Sequence[Outcome], untrained: Sequence[Outcom
         {name: metrics.value(_over_splits(task, outcomes, name), len(tested)) for name in names} if outcomes else {}
         for outcomes in (trained, untrained)
     )
-    intervals = {name: interval(_over_splits(task, trained, name), sources) for name in names}
+    intervals = {name: score_interval(_over_splits(task, trained, name), sources) for name in names}
     return {
         "top1": None if task.multi_label else figures[names[0]],
         "ci95": intervals[names[0]],

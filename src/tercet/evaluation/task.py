@@ -13,6 +13,7 @@ from tercet.data.items import TEST, TRAIN, VAL, Catalog, Item, Skipped, causes, 
 from tercet.data.loader import targets_of
 from tercet.data.splitting import held_out
 from tercet.errors import TercetError
+from tercet.evaluation.intervals import FEW_SOURCES
 
 _TEST_SHARE = 0.2  # of the sources, where the data has no split
 
@@ -62,7 +63,9 @@ class Task:
         return dataclasses.replace(self, splits=splits, skipped=list(dict.fromkeys([*self.skipped, *failures])))
 
 
-def make_task(catalog: Catalog, modalities: Sequence[str], split: str | None, trained_on: frozenset[int]) -> Task:
+def make_task(
+    catalog: Catalog, modalities: Sequence[str], stills: bool, split: str | None, trained_on: frozenset[int]
+) -> Task:
     """From a scanned catalog. `split` names an official split, or says whether to test on "val" or "test"."""
     part = ROLE_NAMES.get((split or "").lower())
     if part == TRAIN:
@@ -70,7 +73,7 @@ def make_task(catalog: Catalog, modalities: Sequence[str], split: str | None, tr
     roles = {name: catalog.roles(name) for name in (catalog.splits if split is None or part else [split])}
     kept, skipped, warnings = [], [], []
     for place, item in enumerate(catalog.items):
-        if cause := obstacle(item, modalities, stills=True) if item.labels else "it has no label":
+        if cause := obstacle(item, modalities, stills) if item.labels else "it has no label":
             skipped.append(Skipped(item.path, cause))
         else:
             kept.append(place)
@@ -99,6 +102,8 @@ def make_task(catalog: Catalog, modalities: Sequence[str], split: str | None, tr
         raise TercetError(f"Scoring needs two classes or more, and {catalog.root} has only '{classes[0]}'.")
     splits = [Split(name, *([renumber[place] for place in side] for side in pair)) for name, pair in sides.items()]
     task = Task(catalog.root, items, classes, targets_of(items, classes), splits, skipped, warnings)
+    if (sources := len({items[place].source for split in splits for place in split.test})) < FEW_SOURCES:
+        warnings.append(f"Warning: the test items come from only {sources} recordings, so the scores say little.")
     warnings += overlap_warnings([(task.pick(train), task.pick(test)) for _, train, test in splits], trained_on)
     return task
 

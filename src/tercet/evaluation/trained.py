@@ -44,8 +44,6 @@ def _recipe(bench: Bench, network: str, frozen: bool, rate: float, items: Sequen
         "optimiser": settings.optimiser.model_copy(update={"lr": rate}),
         "train": settings.train,
     }
-    if picture:  # a larger input needs a finer pack
-        tree["pack"]["short_side"] = max(bench.recipe.pack.short_side, round(picture.size / picture.test_crop))
     return with_classes(validate(Recipe, tree, "the evaluation's settings"), items)
 
 

@@ -1,6 +1,7 @@
 """Did it learn? The trained network against its own untrained self, on sources that it never saw."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -35,18 +36,25 @@ def set_aside(items: Sequence[Item], recipe: Recipe) -> tuple[list[Item], list[I
     """The pieces to train on, and those kept back for the verdict."""
     parts = pieces(items, recipe)
     share = min(recipe.train.hold_out, _MOST_HELD / len(parts))
-    if share and (sources := len({item.source for item in items})) >= 3 * FEWEST:
-        held = held_out(parts, max(share, FEWEST / sources))
-    elif share and len(parts) >= 3 * FEWEST:  # long recordings: each piece has to count as a source
+    if not share:
+        return parts, []
+    if (sources := len({item.source for item in items})) >= 3 * FEWEST:
+        share = max(share, FEWEST / sources)
+        held = held_out(parts, share)
+        if _sources(parts, held) < FEWEST:  # folders of one recording each are no classes to keep in balance
+            held = held_out([part._replace(labels=()) for part in parts], share)
+    else:  # few recordings: each of their pieces has to count as a source
         parts = [part._replace(group=f"{part.path}@{part.start}") for part in parts]
         held = held_out_endings(parts, max(share, FEWEST / len(parts)))
-    else:
-        return parts, []
-    if len({part.source for part, out in zip(parts, held, strict=True) if out}) < FEWEST:
+    if len(parts) < 3 * FEWEST or _sources(parts, held) < FEWEST:
         return parts, []
     return [p for p, out in zip(parts, held, strict=True) if not out], [
         p for p, out in zip(parts, held, strict=True) if out
     ]
+
+
+def _sources(items: Sequence[Item], chosen: Sequence[bool]) -> int:
+    return len({item.source for item in itertools.compress(items, chosen)})
 
 
 class Examination:
@@ -94,7 +102,8 @@ class Examination:
         if not read:
             return
         labelled = some([item for item in trained_on if item.labels], _MOST_NEIGHBOURS)
-        if len({item.labels for item in labelled}) > 1:
+        classes = {item.labels for item in labelled}
+        if len(classes) > 1 and any(item.labels in classes for item in read):
             banks, known = self._embed(labelled, plan)
             for modality in recipe.modalities if known else ():
                 hits = [_knn(t[modality], read, b[modality], known) for t, b in zip(tests, banks, strict=True)]

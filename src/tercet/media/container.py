@@ -11,6 +11,7 @@ from av.stream import Disposition, Stream
 from tercet.errors import MediaError
 
 MAX_PIXELS = 8192 * 8192
+RESTART = 1.5  # seconds; a clock that goes back further has started again, as in joined recordings
 # Formats that hold their own data. Playlists are left out: they would open other files and addresses.
 _FORMATS = (
     "mov,matroska,avi,mpegts,mpeg,mpegvideo,flv,asf,ogg,mxf,dv,rm,ivf,yuv4mpegpipe,"

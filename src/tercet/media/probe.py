@@ -8,7 +8,7 @@ import numpy as np
 
 from tercet.errors import MediaError
 from tercet.media import still
-from tercet.media.container import Container
+from tercet.media.container import RESTART, Container
 from tercet.media.frames import frames_at
 from tercet.media.render import Turn
 from tercet.media.sound import timed_sound, to_mono
@@ -19,8 +19,7 @@ _SOUNDS = "wav w64 aif aiff aifc au caf flac mp3 mp2 m4a m4b mka aac ac3 ogg oga
 SUFFIXES = still.SUFFIXES | {f".{suffix}" for suffix in _VIDEOS.split() + _SOUNDS.split()}
 _SILENT_POWER, _SILENT_STRETCH = 1e-6, 10.0  # -60 dB, in every stretch of ten seconds
 _STATED_LENGTH = ("mov", "matroska", "avi", "flv", "asf", "flac")  # other formats only estimate theirs
-_JOINABLE = ("mpegts", "mpeg")  # two files put end to end still play, but on two clocks
-_LONGEST_REORDERING = 1.5  # seconds
+_JOINABLE = ("mpegts", "mpeg", "ogg")  # two files put end to end still play, but on two clocks
 
 
 class Info(NamedTuple):
@@ -90,7 +89,7 @@ def _scan(container: Container) -> tuple[dict[int, tuple[float, float]], str]:
         if stamp is None or packet.is_discard:
             continue
         span = ticks.setdefault(index := packet.stream_index, [stamp, stamp])
-        if restarted := index in joinable and (span[1] - stamp) * clocks[index] > _LONGEST_REORDERING:
+        if restarted := index in joinable and (span[1] - stamp) * clocks[index] > RESTART:
             break
         span[:] = min(span[0], stamp), max(span[1], stamp + (packet.duration or 0))
     spans = {

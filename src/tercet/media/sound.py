@@ -11,7 +11,7 @@ import numpy as np
 from av import AudioFrame
 from numpy.typing import NDArray
 
-from tercet.media.container import Container, decode_packet
+from tercet.media.container import RESTART, Container, decode_packet
 
 Wave = NDArray[np.float32]
 
@@ -27,7 +27,7 @@ def sound_at(container: Container, first: int, count: int, rate: int) -> Wave:
     runs: list[tuple[float, list[AudioFrame]]] = []
     expected, previous = math.inf, None
     for time, frame in frames:
-        if time > end:
+        if time > end or (runs and time < expected - RESTART):
             break
         kind = (frame.sample_rate, frame.format.name, frame.layout.name)
         if kind != previous or abs(time - expected) > _GAP:

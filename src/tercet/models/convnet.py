@@ -1,4 +1,4 @@
-"""A small plain ConvNet, for learning from pictures in minutes on a CPU."""
+"""A small plain ConvNet, for learning from pictures or spectrograms in minutes on a CPU."""
 
 from torch import Tensor, nn
 
@@ -6,10 +6,10 @@ from tercet.models.backbone import Backbone, as_frames, as_maps, init_convolutio
 
 
 class ConvNet(Backbone):
-    def __init__(self, width: int, blocks: int) -> None:
+    def __init__(self, channels: int, width: int, blocks: int) -> None:
         """Four stages, each of which halves the picture. The last two have `blocks` convolutions."""
         super().__init__()
-        self.layers, self.dim = nn.Sequential(), 3
+        self.layers, self.dim = nn.Sequential(), channels
         for stage in range(4):
             for block in range(blocks if stage > 1 else 1):
                 convolution = nn.Conv2d(self.dim, width << stage, 3, 1 if block else 2, 1, bias=False)

@@ -10,10 +10,11 @@ from tercet.models.resnet import SoundResNet
 from tercet.recipes.settings import Picture, Sound
 
 PICTURE_BACKBONES: dict[str, Callable[[Picture], Backbone]] = {
-    "convnet": lambda picture: ConvNet(picture.width, picture.blocks),
+    "convnet": lambda picture: ConvNet(3, picture.width, picture.blocks),
     "r2plus1d": lambda picture: R2Plus1D(picture.width, picture.blocks),
 }
 SOUND_BACKBONES: dict[str, Callable[[Sound], Backbone]] = {
+    "convnet": lambda sound: ConvNet(1, sound.width, sound.blocks),
     "resnet": lambda sound: SoundResNet(sound.width, sound.blocks),
 }
 

@@ -47,6 +47,8 @@ class Evaluation(Settings):
 
     def applied_to(self, recipe: Recipe) -> Recipe:
         """The recipe, with the input that this evaluation feeds it."""
+        for key in {*self.picture, *self.sound} & {"backbone", "width", "blocks", "patch"}:
+            raise TercetError(f"An evaluation can change a model's input, but not its {key}.")
         tree = recipe.model_dump()
         changes = {part: getattr(self, part) for part in ("picture", "sound") if tree[part]}
         if recipe.takes_stills and self.picture:  # a picture encoder sees one frame, whatever the preset says

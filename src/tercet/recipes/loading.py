@@ -177,10 +177,11 @@ def _keys(annotation: Any, path: tuple[int | str, ...]) -> Iterator[str]:
             yield from _keys(inner, path[in_mapping:])
 
 
-def to_yaml(settings: BaseModel) -> str:
-    return yaml.safe_dump(
-        settings.model_dump(mode="json"), sort_keys=False, allow_unicode=True, default_flow_style=None
-    )
+def to_yaml(recipe: Recipe) -> str:
+    tree, library = recipe.model_dump(mode="json"), read_yaml(HERE / "pipelines.yaml")
+    for name, steps in tree["pipelines"].items():  # steps that were dropped must not come back on loading
+        steps |= {step: None for step in library.get(name, ()) if step not in steps}
+    return yaml.safe_dump(tree, sort_keys=False, allow_unicode=True, default_flow_style=None)
 
 
 def differences(old: Recipe, new: Recipe) -> dict[str, tuple[object, object]]:

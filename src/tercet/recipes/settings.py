@@ -129,7 +129,7 @@ class Train(Settings):
 
 
 class Pack(Settings):
-    short_side: int = Field(default=256, ge=16)  # smaller sources are never enlarged
+    short_side: int = Field(default=256, ge=16)  # at least what `picture.size` needs; sources are never enlarged
     crf: int = Field(default=27, ge=1, le=51)  # H.264's quality; lower is finer
 
 

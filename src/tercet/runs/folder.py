@@ -5,7 +5,7 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,7 @@ class Plan:
     held_out: list[Item]
     skipped: list[Skipped]
     packed: bool
+    selection: dict[str, str] = field(default_factory=dict)  # the options that chose the items
 
 
 def _item(row: list[Any]) -> Item:
@@ -84,6 +85,7 @@ class RunFolder:
                 held_out=[_item(row) for row in stored["held_out"]],
                 skipped=[Skipped(*row) for row in stored["skipped"]],
                 packed=stored["packed"],
+                selection=stored["selection"],
             )
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise TercetError(f"{self._plan} is damaged, so the run cannot go on. Give --out a new folder.") from error
@@ -95,7 +97,10 @@ class RunFolder:
 
     def read_result(self, plan: Plan) -> dict[str, Any] | None:
         """None until the run has reached the plan's last step."""
-        result: dict[str, Any] = json.loads(self._result.read_bytes()) if self._result.exists() else {}
+        try:
+            result: dict[str, Any] = json.loads(self._result.read_bytes())
+        except (FileNotFoundError, ValueError):  # a damaged one is made again from the checkpoint
+            return None
         return result if result.get("steps") == plan.recipe.train.steps and self.model.exists() else None
 
     def write_result(self, result: dict[str, Any]) -> None:

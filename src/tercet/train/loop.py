@@ -16,7 +16,8 @@ from tercet.runs.model_file import Model, save_model
 from tercet.train.checkpoint import load_checkpoint, save_checkpoint
 from tercet.train.health import Health
 from tercet.train.journal import Journal
-from tercet.train.step import Feed, Stepper
+from tercet.train.prefetch import Feed, overlapped
+from tercet.train.step import Stepper
 
 
 def fit(model: Model, feed: Feed, steps_per_epoch: float, run: RunFolder, device: torch.device) -> dict[str, float]:
@@ -24,6 +25,7 @@ def fit(model: Model, feed: Feed, steps_per_epoch: float, run: RunFolder, device
     train = model.recipe.train
     assert train.steps and train.batch_size
     stepper, health = Stepper(model.method, model.recipe, device), Health(model.recipe)
+    feed = overlapped(feed, device)
     row: dict[str, float] = {"step": 0, "seconds": 0.0}
     if state := load_checkpoint(run.path):
         model.method.load_state_dict(state["weights"])

@@ -42,7 +42,10 @@ def carry_on(run: RunFolder, plan: Plan, requested: Recipe, root: Path, workers:
 
 
 def _refuse(run: RunFolder, changes: dict[str, tuple[object, object]], why: str = "") -> None:
-    named = [f"{key} is {'unset' if old is None else old} there, not {new}" for key, (old, new) in changes.items()]
+    named = [
+        f"{key} is {str('unset' if old is None else old)[:80]} there, not {str(new)[:80]}"
+        for key, (old, new) in changes.items()
+    ]
     more = f"; and {len(named) - 3} more" if len(named) > 3 else ""
     raise TercetError(
         f"{run.path} holds a run with a different recipe: {'; '.join(named[:3])}{more}.{why} "

@@ -9,7 +9,8 @@ from tercet.console import say, size_text
 from tercet.errors import TercetError
 from tercet.hardware import has_fast_bf16, memory
 from tercet.recipes.settings import Recipe, Size
-from tercet.train.step import Feed, bytes_kept, seconds_per_step
+from tercet.train.prefetch import Feed
+from tercet.train.step import bytes_kept, seconds_per_step
 
 FeedMaker = Callable[[Recipe], Feed]
 

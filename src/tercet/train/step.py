@@ -2,9 +2,8 @@
 
 import itertools
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from contextlib import closing
-from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -15,12 +14,7 @@ from tercet.methods import build_method
 from tercet.methods.base import Clock, Method, Output
 from tercet.recipes.settings import Recipe
 from tercet.train.optimiser import Optimiser
-
-
-class Feed(Protocol):
-    waited: float  # seconds spent waiting for data
-
-    def batches(self, first_step: int = 0) -> Generator[Batch, None, None]: ...
+from tercet.train.prefetch import Feed, overlapped
 
 
 class Stepper:
@@ -56,7 +50,7 @@ class Stepper:
 def seconds_per_step(recipe: Recipe, feed: Feed, device: torch.device, patience: float) -> float:
     """Timed on a network of its own, for about `patience` seconds after warming up."""
     stepper, clock = Stepper(build_method(recipe), recipe, device), Clock(0, 1, 1)
-    with closing(feed.batches()) as batches:
+    with closing(overlapped(feed, device).batches()) as batches:
         for seconds in (patience / 4, patience):
             began, count = time.perf_counter(), 0
             while not count or time.perf_counter() - began < seconds:

@@ -1,0 +1,85 @@
+"""CrissCross's sweep of 8 costs, against scikit-learn's LinearSVC on the same cores and to the same objective.
+
+The features are ResNet-50's, of 120 augmented 96-pixel crops from each of 50 ImageNet pictures of different classes.
+"""
+
+import itertools
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+from common import CPU, DATA
+from sklearn.svm import LinearSVC
+from sklearn.utils.parallel import Parallel, delayed
+
+from tercet.data.catalog import open_catalog
+from tercet.data.corpus import Corpus
+from tercet.data.scanning import scan
+from tercet.data.views import Windows
+from tercet.evaluation.solver import Design, SquaredHinge, solve
+from tercet.inference.features import extract
+from tercet.parallel import cores
+from tercet.recipes.evaluation import load_evaluation
+from tercet.recipes.loading import load_recipe, without
+from tercet.runs.pretrained import timm_model, timm_recipe
+
+CLASSES, CROPS = 50, 120
+COSTS = load_evaluation("svm", "crisscross-ucf101-8", []).sweep
+STORED = Path(tempfile.gettempdir()) / "tercet-benchmark-features.npy"
+
+
+def features() -> np.ndarray:
+    if not STORED.exists():
+        model = timm_model(without(timm_recipe("timm/resnet50.a1_in1k"), "sound"))
+        catalog, pipeline = open_catalog(DATA / "image/imagenet-fullsize"), load_recipe("crisscross").pipelines["crisscross"]
+        assert model.recipe.picture is not None
+        plan = Windows(model.recipe.picture.model_copy(update={"size": 96}), None, CROPS, random=True, pipeline=pipeline)
+        corpus = Corpus(catalog.root, [item._replace(end=0) for item in scan(catalog.root, catalog.items[:CLASSES])])
+        rows = extract({0: ("video", model.method.eval().backbone("video"))}, corpus, plan, CPU, 0).rows[0]
+        np.save(STORED, rows.flatten(0, 1).numpy())
+    return np.load(STORED)
+
+
+def ours(x: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
+    design = Design(torch.from_numpy(x), torch.ones(len(x)), standardise=False)
+    loss = SquaredHinge(torch.from_numpy(y[:, None] == np.arange(CLASSES)))
+    return [weights.numpy() for weights in solve(design, loss, CLASSES, COSTS)]
+
+
+def liblinear(x: np.ndarray, y: np.ndarray, cost: float) -> np.ndarray:
+    """Its dual solver is the quicker one here, and a tolerance of 0.1 reaches the objective that ours does."""
+    fitted = LinearSVC(C=cost, dual=True, tol=0.1).fit(x, y)
+    return np.vstack([fitted.coef_.T, fitted.intercept_])
+
+
+def objective(x: np.ndarray, y: np.ndarray, weights: np.ndarray, cost: float) -> float:
+    margins = np.where(y[:, None] == np.arange(CLASSES), 1, -1) * (x @ weights[:-1].astype(float) + weights[-1])
+    return float(np.square(weights).sum() / 2 + cost * np.square(np.maximum(1 - margins, 0)).sum())
+
+
+def watch_memory(peak: list[int], done: threading.Event) -> None:
+    while not done.wait(0.005):
+        peak[0] = max(peak[0], psutil.Process().memory_info().rss)
+
+
+if __name__ == "__main__":
+    x, y = features(), np.arange(CLASSES).repeat(CROPS)
+    ours(x[::20, :300].copy(), y[::20])  # so that loading libraries is not counted as time or memory
+    before = psutil.Process().memory_info().rss
+    peak, done = [before], threading.Event()
+    threading.Thread(target=watch_memory, args=(peak, done)).start()
+    began = time.perf_counter()
+    mine = ours(x, y)
+    our_time = time.perf_counter() - began
+    done.set()
+    print(f"Tercet: {our_time:.1f} s, and {(peak[0] - before) / 1e6:.0f} MB beside the features' {x.nbytes / 1e6:.0f} MB.")
+    began = time.perf_counter()
+    theirs = Parallel(cores())(itertools.starmap(delayed(liblinear), ((x, y, cost) for cost in COSTS[::-1])))[::-1]
+    their_time = time.perf_counter() - began
+    print(f"LinearSVC, a cost on each of {cores()} cores: {their_time:.1f} s, or {their_time / our_time:.1f} times as long.")
+    for cost, a, b in zip(COSTS, mine, theirs, strict=True):
+        print(f"cost {cost:g}: our objective over theirs is {objective(x, y, a, cost) / objective(x, y, b, cost):.5f}")
