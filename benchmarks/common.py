@@ -29,7 +29,7 @@ def one_core() -> None:
 
 
 def compare(contenders: dict[str, Callable[[], object]], samples: int, rounds: int = 7) -> None:
-    """Print each contender's median time per sample, and its ratio to the first. They take turns, to share any noise."""
+    """Print each contender's median time per sample, and its ratio to the first. Taking turns shares the noise."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds + 1):
         for name, contender in contenders.items():

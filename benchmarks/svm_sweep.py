@@ -35,9 +35,12 @@ STORED = Path(tempfile.gettempdir()) / "tercet-benchmark-features.npy"
 def features() -> np.ndarray:
     if not STORED.exists():
         model = timm_model(without(timm_recipe("timm/resnet50.a1_in1k"), "sound"))
-        catalog, pipeline = open_catalog(DATA / "image/imagenet-fullsize"), load_recipe("crisscross").pipelines["crisscross"]
+        catalog = open_catalog(DATA / "image/imagenet-fullsize")
+        pipeline = load_recipe("crisscross", "paper").pipelines["crisscross"]
         assert model.recipe.picture is not None
-        plan = Windows(model.recipe.picture.model_copy(update={"size": 96}), None, CROPS, random=True, pipeline=pipeline)
+        plan = Windows(
+            model.recipe.picture.model_copy(update={"size": 96}), None, CROPS, random=True, pipeline=pipeline
+        )
         corpus = Corpus(catalog.root, [item._replace(end=0) for item in scan(catalog.root, catalog.items[:CLASSES])])
         rows = extract({0: ("video", model.method.eval().backbone("video"))}, corpus, plan, CPU, 0).rows[0]
         np.save(STORED, rows.flatten(0, 1).numpy())
@@ -76,10 +79,10 @@ if __name__ == "__main__":
     mine = ours(x, y)
     our_time = time.perf_counter() - began
     done.set()
-    print(f"Tercet: {our_time:.1f} s, and {(peak[0] - before) / 1e6:.0f} MB beside the features' {x.nbytes / 1e6:.0f} MB.")
+    print(f"Tercet: {our_time:.1f} s, and {(peak[0] - before) / 1e6:.0f} MB on top of {x.nbytes / 1e6:.0f} MB.")
     began = time.perf_counter()
     theirs = Parallel(cores())(itertools.starmap(delayed(liblinear), ((x, y, cost) for cost in COSTS[::-1])))[::-1]
     their_time = time.perf_counter() - began
-    print(f"LinearSVC, a cost on each of {cores()} cores: {their_time:.1f} s, or {their_time / our_time:.1f} times as long.")
+    print(f"LinearSVC on {cores()} cores: {their_time:.1f} s, or {their_time / our_time:.1f} times as long.")
     for cost, a, b in zip(COSTS, mine, theirs, strict=True):
         print(f"cost {cost:g}: our objective over theirs is {objective(x, y, a, cost) / objective(x, y, b, cost):.5f}")

@@ -43,7 +43,7 @@ def preview(
     seed: int | None = None,
     set: Overrides = (),
 ) -> dict[str, Any]:
-    """Draw the views that a recipe makes of one file, a row for each draw. By default mvma, or crisscross for a video."""
+    """Draw the views that a recipe makes of one file, a row per draw. By default mvma; for a video, crisscross."""
     source, sheet = existing(file), _new_file(out)
     if not 1 <= rows <= 64:
         raise TercetError("--rows must be from 1 to 64.")

@@ -78,10 +78,11 @@ def preview(result: Result) -> str:
 
 def policy(result: Result) -> str:
     rows = [[str(n), *(f"{loss:.3f}" for loss in fold.values())] for n, fold in enumerate(result["losses"], 1)]
+    setting = shlex.quote(f"pipelines.fast.fast_auto_augment.policy={result['out']}")
     return (
         _table([["fold", "loss unaugmented", "policies kept", "all tried"], *rows])
         + f"\nWrote {result['sub_policies']} sub-policies to {result['out']}. To train with them, add:\n"
-        + f"  --set 'picture.augment=[simclr,fast]' --set {shlex.quote('pipelines.fast.fast_auto_augment.policy=' + result['out'])}"
+        + f"  --set 'picture.augment=[simclr,fast]' --set {setting}"
     )
 
 

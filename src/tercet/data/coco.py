@@ -115,7 +115,7 @@ def augmented(sample: Sample, settings: Detect, rng: np.random.Generator) -> Sam
     new = picture.shape[1:]
     # Which of the new picture's rows and columns to keep.
     rows, columns = (
-        torch.arange(min(side, settings.long_side)) + rng.integers(max(side - settings.long_side, 0) + 1)
+        torch.arange(min(side, settings.long_side)) + int(rng.integers(max(side - settings.long_side, 0) + 1))
         for side in new
     )
     boxes = target["boxes"].view(-1, 2, 2) * torch.tensor([new[1] / old[1], new[0] / old[0]])

@@ -11,6 +11,7 @@ from typing import Any, get_args
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from tercet.augment.pictures import PicturePipeline
@@ -94,7 +95,7 @@ class Judge:
             np.random.default_rng(0),
             [corpus[n] for n in range(len(corpus))],
         )
-        clips = []
+        clips: list[NDArray[np.uint8]] = []
         for item in items:
             with corpus.open(item) as source:
                 clips += plan.read(source, item, rng)["video"]
@@ -103,7 +104,7 @@ class Judge:
 
     @torch.no_grad()
     def loss(self, candidate: list[SubPolicy]) -> float:
-        """Each picture counts with its best sub-policy, as in the authors' code. On the mean, doing nothing would win."""
+        """Each picture counts with its best sub-policy. On the mean, doing nothing would win."""
         assert self._recipe.picture is not None
         losses: list[Tensor] = []
         for number, sub_policy in enumerate(candidate):

@@ -57,7 +57,8 @@ class Design:
     def precondition(self, gradient: Tensor, curvature: Tensor) -> Tensor:
         """About (I + curvature X'X)^-1 gradient, with a curvature for each column."""
         factors = (1 + curvature * self._sizes).reciprocal()  # the smallest size stands in for all other directions
-        return factors[0] * gradient + self._directions @ ((factors - factors[0]) * (self._directions.T @ gradient))
+        leading = (factors - factors[0]) * (self._directions.T @ gradient)
+        return torch.addmm(factors[0] * gradient, self._directions, leading)
 
 
 class Loss(Protocol):

@@ -61,11 +61,11 @@ class MomentumMethod(Method):
         """The probe takes a plain step of its own, which keeps it out of the optimiser and of its clipping."""
         for weight in self.probe.parameters() if self.probe else ():
             assert weight.grad is not None
-            weight -= cosine(self._probe_lr, 0, clock.step / clock.steps) * weight.grad
+            weight.sub_(weight.grad, alpha=cosine(self._probe_lr, 0, clock.step / clock.steps))
             weight.grad = None
 
     @torch.no_grad()
     def after_update(self, clock: Clock) -> None:
-        online = [*self.backbone("video").parameters(), *self.projector.parameters()]
+        online: list[Tensor] = [*self.backbone("video").parameters(), *self.projector.parameters()]
         tau = cosine(self._tau, 1, clock.step / clock.steps)
         torch._foreach_lerp_(list(self.target.parameters()), online, 1 - tau)

@@ -22,7 +22,7 @@ def _rescaler(width: int, stride: int, wanted: int) -> nn.Module:
 
 
 class Pyramid(nn.Module):
-    """Maps at strides 4 to 64: from a ConvNet's four stages, or from the ends of four equal groups of a ViT's blocks."""
+    """Maps at strides 4 to 64, from a ConvNet's four stages, or from four equal groups of a ViT's blocks."""
 
     def __init__(self, backbone: Backbone, width: int) -> None:
         super().__init__()

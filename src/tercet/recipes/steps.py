@@ -69,7 +69,7 @@ class RandAugment(Settings):
 class FastAutoAugment(Settings):
     op: Literal["fast_auto_augment"] = "fast_auto_augment"
     p: Share = 1.0
-    policy: Policy = Field(default=None, validate_default=True)  # type: ignore[assignment]  # a file, or else our own
+    policy: Policy = Field(default=None, validate_default=True)  # a file, or else our own
 
 
 class Normalise(Settings):

@@ -4,7 +4,7 @@ from tercet.errors import TercetError
 from tercet.methods import build_method
 from tercet.models.timm_backbone import TimmBackbone, pretrained_config
 from tercet.recipes.loading import HERE, read_yaml, validate
-from tercet.recipes.settings import Recipe
+from tercet.recipes.settings import Picture, Recipe, Sound
 from tercet.runs.model_file import Model
 
 
@@ -29,7 +29,10 @@ def timm_recipe(name: str) -> Recipe:
 
 def timm_model(recipe: Recipe) -> Model:
     model = Model(recipe, build_method(recipe))
-    for modality, part in zip(recipe.modalities, filter(None, (recipe.picture, recipe.sound)), strict=True):
+    inputs: dict[str, Picture | Sound | None] = {"video": recipe.picture, "audio": recipe.sound}
+    for modality, part in inputs.items():
+        if part is None:
+            continue
         try:
             trained = TimmBackbone(part, pretrained=True)
         except Exception as error:  # the hub's client has many kinds

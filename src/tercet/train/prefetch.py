@@ -26,10 +26,9 @@ class _Ahead:
     def batches(self, first_step: int = 0) -> Generator[Batch, None, None]:
         threads = torch.get_num_threads()
         with closing(self._feed.batches(first_step)) as source, ThreadPoolExecutor(1) as pool:
-            # The count is each thread's own, but the last one set is also the default for new threads.
-            pool.submit(
-                lambda: (torch.get_num_threads(), torch.set_num_threads(max(1, threads // _FEW_THREADS)))
-            ).result()
+            # The count is each thread's own once it has been asked for, but the last one set is also the default.
+            pool.submit(torch.get_num_threads).result()
+            pool.submit(torch.set_num_threads, max(1, threads // _FEW_THREADS)).result()
             torch.set_num_threads(threads)
             coming = pool.submit(next, source)
             while True:
