@@ -21,7 +21,7 @@ from tercet.data.items import Item, Skipped
 from tercet.data.views import Windows
 from tercet.errors import TercetError
 from tercet.evaluation.task import Task
-from tercet.inference.calibration import calibrate, some
+from tercet.inference.calibration import calibrate, calibration_items
 from tercet.inference.features import extract
 from tercet.methods import build_method
 from tercet.models.pooling import pooled
@@ -56,7 +56,7 @@ def control_of(
     workers: int,
 ) -> Model:
     """`recipe`'s network as it was before training, with its batch norm calibrated on inputs as `fed` makes them."""
-    items, plan = some(items), Windows.of(fed, modalities)
+    items, plan = calibration_items(items), Windows.of(fed, modalities)
     path = (
         cache_folder("features")
         / f"{digest(_VERSION, recipe, _without_augmentation(plan), items_digest(items))}.safetensors"

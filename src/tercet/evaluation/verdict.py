@@ -16,7 +16,7 @@ from tercet.data.splitting import held_out, held_out_endings, pieces
 from tercet.data.views import Windows
 from tercet.evaluation.intervals import interval, mean_of
 from tercet.evaluation.neighbours import knn_scores
-from tercet.inference.calibration import calibrate, some
+from tercet.inference.calibration import calibrate, calibration_items, some
 from tercet.inference.features import extract
 from tercet.methods import build_method
 from tercet.methods.base import Method
@@ -68,7 +68,7 @@ class Examination:
 
     def verdict(self, trained_on: Sequence[Item], held: Sequence[Item]) -> dict[str, Any]:
         plan = Windows.of(self._recipe, self._recipe.modalities)
-        calibrate(self._methods, self._corpus(some(trained_on)), plan, self._device, self._workers)
+        calibrate(self._methods, self._corpus(calibration_items(trained_on)), plan, self._device, self._workers)
         results = self._scores(trained_on, some(held, _MOST_HELD)) if held else ()
         scores = [_compare(*result) for result in results if len(set(result[2])) >= FEWEST]
         if not scores:

@@ -13,12 +13,17 @@ from tercet.data.views import Windows
 from tercet.data.windows import window_batches
 from tercet.methods.base import Method
 
-_ITEMS, _BATCH = 256, 32
+_RECORDINGS, _PICTURES, _BATCH = 256, 2048, 32
 
 
-def some(items: Sequence[Item], count: int = _ITEMS) -> list[Item]:
+def some(items: Sequence[Item], count: int) -> list[Item]:
     """A fixed random sample, shuffled so that no batch holds one class alone."""
     return [items[place] for place in np.random.default_rng(0).permutation(len(items))[:count]]
+
+
+def calibration_items(items: Sequence[Item]) -> list[Item]:
+    """Pictures are cheap to read, so more of them are taken."""
+    return some(items, _PICTURES if all(item.info.still for item in items) else _RECORDINGS)
 
 
 @torch.no_grad()

@@ -6,4 +6,4 @@ sizes:
     method: {output: 256}
     picture: {crop_area: [0.08, 1.0]}
   tiny:
-    train: {epochs: 200, step_range: [300, 3000]}
+    train: {epochs: 200, step_range: [300, 7000]}

@@ -23,4 +23,4 @@ sizes:
     picture: {backbone: convnet, width: 24, blocks: 1, size: 48, test_crop: 1.0, local: {count: 2, size: 24}}
     pipelines: {simclr: {blur: null}}  # shrinking to 48 pixels already removes what it would
     optimiser: {name: adamw, lr: 2.0e-3, lr_batch: null, weight_decay: 0.05, warmup_epochs: 1}
-    train: {largest_batch: 64, epochs: 200, step_range: [300, 1500]}
+    train: {largest_batch: 32, epochs: 200, step_range: [300, 2400]}

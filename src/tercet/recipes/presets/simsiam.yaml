@@ -15,4 +15,4 @@ sizes:
     picture: {backbone: convnet, width: 24, blocks: 1, size: 48, test_crop: 1.0}
     pipelines: {simclr: {blur: null}}
     optimiser: {name: adam, lr: 5.0e-4, lr_batch: null, predictor_lr: 10, weight_decay: 0}
-    train: {largest_batch: 64, epochs: 200, step_range: [300, 3000]}
+    train: {largest_batch: 32, epochs: 200, step_range: [300, 7000]}
