@@ -206,3 +206,10 @@ def test_chained_ogg_files_are_reported_and_not_mixed(tmp_path):
     (tmp_path / "chain.ogg").write_bytes(part + part)
     assert probe(tmp_path / "chain.ogg").status == "partial"
     assert read_clip(tmp_path / "chain.ogg").audio.std() == pytest.approx(0.354, abs=0.02)
+
+
+def test_tags_that_are_not_utf8_do_no_harm(tmp_path):
+    path = write_media(tmp_path / "a.avi", counting_frames(10))
+    assert b"Lavf" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"Lavf", b"\xe9t\xe9 "))
+    assert probe(path).status == "no_audio"

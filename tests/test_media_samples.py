@@ -70,11 +70,14 @@ def test_recordings_match_ffmpeg(path):
     seconds = min(info.duration, 1.0)
     clip = tercet.read_clip(path, 0, seconds, fps=10)
     if clip.frames is not None:
+        tolerance = 3 if "10bits" in path.name else 1  # FFmpeg's own versions differ by 2.4 on these patterns
         undelayed = "setpts=PTS-STARTPTS," if path.suffix == ".avi" else ""  # ffmpeg shows AVI a frame late
         shown = f"{undelayed}tpad=stop=9:stop_mode=clone,fps=10:round=up:start_time=0,scale={info.width}:{info.height}"
         raw = ffmpeg("-i", path, "-vf", shown, "-frames", len(clip.frames), "-pix_fmt", "rgb24", "-f", "rawvideo", "-")
         theirs = np.frombuffer(raw, np.uint8).reshape(-1, info.height, info.width, 3)
-        assert np.abs(clip.frames.permute(0, 2, 3, 1).numpy() - theirs.astype(np.int16)).mean((1, 2, 3)).max() < 1
+        assert (
+            np.abs(clip.frames.permute(0, 2, 3, 1).numpy() - theirs.astype(np.int16)).mean((1, 2, 3)).max() < tolerance
+        )
     if clip.audio is not None:
         raw = ffmpeg("-i", path, "-t", 1, "-af", "aresample=16000:async=1:first_pts=0", "-ac", 1, "-f", "f32le", "-")
         theirs = np.frombuffer(raw, np.float32)[: len(clip.audio)]

@@ -1,5 +1,6 @@
 """The command line: parse, call, print. PyTorch is imported only when a command needs it."""
 
+import io
 import sys
 
 from tercet.cli.commands import app
@@ -7,6 +8,8 @@ from tercet.errors import TercetError
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # file names and labels may not fit its encoding
     try:
         app(prog_name="tercet")
     except (TercetError, OSError) as error:  # OSError: a full disk, or a folder that may not be written to

@@ -37,7 +37,7 @@ def _call(function: str, describe: Callable[[dict[str, Any]], str], arguments: d
     """`arguments` are a command's `locals()`. Those left at None keep the function's own defaults."""
     given = {name: value for name, value in arguments.items() if value is not None and name != "as_json"}
     result = getattr(tercet, function)(**given)
-    print(json.dumps(result) if arguments["as_json"] else describe(result).encode(errors="replace").decode())
+    print(json.dumps(result) if arguments["as_json"] else describe(result))
 
 
 def _show_version(wanted: bool) -> None:

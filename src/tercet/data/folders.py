@@ -65,8 +65,8 @@ def stem(path: str) -> str:
 
 
 def fold(text: str) -> str:
-    """One spelling for names that differ only in letter case, or in how their accents are stored."""
-    return unicodedata.normalize("NFC", text).casefold()
+    """One spelling for names that differ only in letter case, or in how their letters are stored."""
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 def source_of(path: str) -> str:

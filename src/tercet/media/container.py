@@ -17,6 +17,8 @@ _FORMATS = (
     "mov,matroska,avi,mpegts,mpeg,mpegvideo,flv,asf,ogg,mxf,dv,rm,ivf,yuv4mpegpipe,"
     "wav,w64,aiff,au,caf,flac,mp3,aac,ac3,eac3,amr,ape,wv"
 )
+# Old files have tags that are not UTF-8. PyAV 18 must be told to accept them; 19 has no such option, and does.
+_LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 Frame = TypeVar("Frame")
 AnyStream = TypeVar("AnyStream", bound=Stream)
 
@@ -51,7 +53,7 @@ class Container:
             self.file = av.open(
                 str(self.path.absolute()),
                 container_options={"format_whitelist": _FORMATS, "protocol_whitelist": "file"},
-                metadata_errors="replace",
+                **_LENIENT_TAGS,
             )
         except OSError as error:
             raise MediaError(error.strerror or "it cannot be opened") from error
