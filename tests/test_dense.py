@@ -36,7 +36,7 @@ def untrained(tmp_path, recipe, **picture):
 
 @pytest.fixture(scope="module")
 def coco(tmp_path_factory):
-    """Red and blue rectangles. One picture has none, and one is missing."""
+    """Red and blue rectangles. One picture has none and one is missing; ids repeat, and two masks are unusable."""
     root, rng = tmp_path_factory.mktemp("coco"), np.random.default_rng(0)
     (root / "annotations").mkdir()
     for part in ("train", "val"):
@@ -48,7 +48,8 @@ def coco(tmp_path_factory):
                 x, y, w, h = (rng.integers([0, 0, 16, 16], [16, 30, 30, 30]) + np.array([48 * half, 0, 0, 0])).tolist()
                 pixels[y : y + h, x : x + w] = colour
                 shape = {"bbox": [x, y, w, h], "segmentation": [[x, y, x + w, y, x + w, y + h, x, y + h]]}
-                objects.append({"id": len(objects) + 1, "image_id": number, "category_id": category, **shape})
+                shape["segmentation"] = {1: [], 2: [[x, y, x, y]]}.get(len(objects), shape["segmentation"])
+                objects.append({"id": len(objects) // 2, "image_id": number, "category_id": category, **shape})
             Image.fromarray(pixels).save(root / part / f"{number}.png")
             images.append({"id": number, "file_name": f"{number}.png", "width": 96, "height": 64})
         content = {
@@ -94,7 +95,7 @@ def test_a_detector_learns_on_a_resnet(coco, tmp_path):
 
 
 def test_detection_runs_on_a_vit_with_its_control(coco, tmp_path):
-    settings = ["train.steps=2", *SMALL, "detector.long_side=96"]
+    settings = ["train.steps=2", *SMALL, "detector.long_side=96", "train.precision=bf16"]
     result = tercet.evaluate(untrained(tmp_path, "dino"), coco, protocol="detect", preset="mvma-coco-vit", set=settings)
     assert result["metrics"].keys() == result["untrained_metrics"].keys() and len(result["metrics"]) == 6
 
@@ -141,3 +142,20 @@ def test_segmentation_beats_copying_the_first_mask(tmp_path):
     )
     assert result["metrics"]["J"] > 70 and result["metrics"]["J&F"] > result["metrics"]["J&F_copying_first_mask"] + 20
     assert result["untrained_metrics"]["J"] > 0
+
+
+def test_boxes_keep_their_precision_under_bf16():
+    recipe = load_recipe("mvma", "tiny", {"picture": {"backbone": "timm/resnet10t", "width": 8}})
+    detector = build_method(
+        recipe.model_copy(update={"method": Detect(width=8, labels=("a",), masks=False, regions=8)})
+    )
+    thin = {"boxes": torch.tensor([[1029.0, 10, 1035, 30]]), "labels": torch.tensor([1])}  # bf16 has no width for it
+    with torch.autocast("cpu", torch.bfloat16):
+        assert detector({"pictures": [torch.zeros(3, 64, 1312).byte()], "targets": [thin]}).loss.isfinite()
+
+
+def test_a_mask_with_soft_edges_is_one_object(tmp_path):
+    Image.fromarray(np.array([[0, 40, 200, 255]], np.uint8)).save(tmp_path / "soft.png")
+    Image.fromarray(np.array([[0, 1, 2, 255]], np.uint8)).save(tmp_path / "numbered.png")
+    assert read_mask(tmp_path / "soft.png").tolist() == [[0, 0, 1, 1]]
+    assert read_mask(tmp_path / "numbered.png").tolist() == [[0, 1, 2, 255]]

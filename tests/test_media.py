@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import counting_frames, ffmpeg, needs_ffmpeg, tone, write_media
-from PIL import Image
+from PIL import Image, ImageOps
 
 import tercet
 from tercet import MediaError, read_clip
@@ -156,15 +156,17 @@ def test_one_brief_call_in_a_long_quiet_recording_is_not_silence(tmp_path):
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])
-@pytest.mark.parametrize(("orientation", "turns"), [(1, 0), (3, 2), (6, -1), (8, 1)])
-def test_pictures_are_turned_upright(tmp_path, suffix, orientation, turns):
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_pictures_are_turned_upright(tmp_path, suffix, orientation):
     stored = np.zeros((32, 64, 3), np.uint8)
     stored[:16, :16] = 255
     exif = Image.Exif()
     exif[274] = orientation
     Image.fromarray(stored).save(tmp_path / f"a.{suffix}", exif=exif)
     [frame] = read_clip(tmp_path / f"a.{suffix}").frames
-    assert np.abs(frame.permute(1, 2, 0).numpy() - np.rot90(stored, turns).astype(float)).mean() < 2
+    upright = np.asarray(ImageOps.exif_transpose(Image.open(tmp_path / f"a.{suffix}")), float)
+    assert upright.shape[0] == (64 if orientation > 4 else 32)
+    assert np.abs(frame.permute(1, 2, 0).numpy() - upright).mean() < 1
 
 
 def test_deep_and_transparent_pictures(tmp_path):

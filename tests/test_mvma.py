@@ -19,6 +19,8 @@ from tercet.methods import build_method
 from tercet.methods.base import Clock
 from tercet.methods.dino import dino_loss
 from tercet.methods.mvma import crossed_view_loss
+from tercet.models.convnet import Whitening
+from tercet.models.registry import build_backbone
 from tercet.recipes.loading import load_recipe
 from tercet.recipes.settings import Optimiser as Settings
 from tercet.train.optimiser import Optimiser
@@ -188,3 +190,23 @@ def test_all_four_pipelines_run_on_clips_and_resume_exactly(scenes, tmp_path):
 def test_a_large_jpeg_is_decoded_at_a_reduced_size(tmp_path):
     Image.fromarray(np.zeros((3000, 4000, 3), np.uint8)).save(tmp_path / "a.jpg")
     assert open_still(tmp_path / "a.jpg", 0.2).size == (1000, 750)
+
+
+@pytest.mark.parametrize(
+    ("name", "width"), [("resnet18", 512), ("cait_xxs24_224", 192), ("swin_tiny_patch4_window7_224", 768)]
+)
+def test_any_timm_backbone_is_taken_as_it_is_and_sees_small_crops(name, width):
+    recipe = load_recipe("mvma" if name == "resnet18" else "mvma-vit", "tiny", [f"picture.backbone=timm/{name}"])
+    with torch.device("meta"):
+        backbone, x = build_backbone(recipe.picture), torch.zeros(2, 3, 1, 40, 40)
+        assert (backbone(x).shape, backbone.feature_map(x).shape[1]) == ((2, width), width)
+
+
+def test_whitening_decorrelates_what_it_was_calibrated_on():
+    generator = torch.Generator().manual_seed(0)
+    x = 5 + torch.randn(4000, 6, generator=generator) @ torch.randn(6, 6, generator=generator)
+    whitening = Whitening(6)
+    whitening.momentum = 1.0
+    whitening(x)
+    before = np.linalg.eigvalsh(np.corrcoef(x.T))
+    assert np.linalg.eigvalsh(np.cov(whitening.eval()(x).T)) == pytest.approx(before / (before + 0.2), abs=0.01)

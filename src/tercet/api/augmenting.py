@@ -12,7 +12,7 @@ from tercet.api.arguments import PathLike, check_workers, requested_recipe
 from tercet.api.footage import training_footage
 from tercet.data.catalog import existing, open_catalog
 from tercet.data.corpus import Corpus
-from tercet.data.inputs import fit_inputs
+from tercet.data.inputs import default_recipe, fit_inputs
 from tercet.data.items import Item, usable
 from tercet.data.loader import Loader
 from tercet.data.scanning import scan
@@ -43,7 +43,7 @@ def preview(
     seed: int | None = None,
     set: Overrides = (),
 ) -> dict[str, Any]:
-    """Draw the views that a recipe makes of one file, a row per draw. By default mvma; for a video, crisscross."""
+    """Draw the views that a recipe makes of one file, a row per draw."""
     source, sheet = existing(file), _new_file(out)
     if not 1 <= rows <= 64:
         raise TercetError("--rows must be from 1 to 64.")
@@ -52,7 +52,7 @@ def preview(
     if sheet.exists() and not _is_preview(sheet):  # it may well be one of the user's own pictures
         raise TercetError(f"{sheet} exists, and is not an earlier preview. Give --out another name.")
     scanned = scan(source.parent, [Item(source.name)], remember=False)
-    name = recipe or ("mvma" if scanned[0].info.still else "crisscross")
+    name = recipe or default_recipe(scanned)
     options = {"train.batch_size": max(rows, 2), "train.accumulate": 1, "seed": seed}
     settings = fit_inputs(requested_recipe(name, size, set, "paper", options), scanned)
     items, skipped = usable(scanned, settings.modalities, stills=True)

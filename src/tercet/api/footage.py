@@ -1,6 +1,5 @@
 """From a user's folder to training data: `pack` and `batches`, and what `pretrain` shares with them."""
 
-import os
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
@@ -9,11 +8,11 @@ from typing import Any, NamedTuple
 
 from tercet.api.arguments import PathLike, check_workers, requested_recipe
 from tercet.console import say
-from tercet.data.catalog import open_catalog
+from tercet.data.catalog import absolute, open_catalog
 from tercet.data.codec import Format
 from tercet.data.corpus import Corpus
 from tercet.data.folders import role_of
-from tercet.data.inputs import fit_inputs, with_classes
+from tercet.data.inputs import default_recipe, fit_inputs, with_classes
 from tercet.data.items import TRAIN, UNUSED, Catalog, Item, Skipped, causes, tell_skipped, usable
 from tercet.data.loader import Batch, Loader
 from tercet.data.packing import build_pack, describe_pack, list_packs, pack_if_it_pays
@@ -81,7 +80,7 @@ def training_footage(catalog: Catalog, recipe: Recipe, workers: int | None, spli
 def pack(
     data: PathLike | None = None,
     *,
-    recipe: PathLike = "crisscross",
+    recipe: PathLike | None = None,
     size: str = "auto",
     set: Overrides = (),
     workers: int | None = None,
@@ -92,7 +91,7 @@ def pack(
     """Build the fast cache of DATA for a recipe; or list or clear the packs of DATA, or of all data."""
     check_workers(workers)
     if list or clear:
-        packs = list_packs(None if data is None else Path(os.path.abspath(Path(data).expanduser())))  # noqa: PTH100
+        packs = list_packs(None if data is None else absolute(data))
         for entry in packs if clear else ():
             shutil.rmtree(entry["folder"])
         return {"packs": packs, "cleared": clear}
@@ -100,7 +99,9 @@ def pack(
         raise TercetError("Give the folder to pack, or --list or --clear.")
     catalog = open_catalog(data)
     auto = auto_size(pick_device(device), len(catalog.items))
-    footage = training_footage(catalog, requested_recipe(recipe, size, set, auto), workers)
+    footage = training_footage(
+        catalog, requested_recipe(recipe or default_recipe(catalog.items), size, set, auto), workers
+    )
     if (shards := build_pack(catalog.root, footage.items, Format.of(footage.recipe), workers)) is None:
         say("Pictures are quick to read as they are, so there is nothing to pack.")
     packs = [describe_pack(shards.folder)] if shards else []

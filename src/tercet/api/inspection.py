@@ -5,16 +5,17 @@ from typing import Any
 
 from tercet.api.arguments import PathLike, check_workers
 from tercet.data.catalog import all_media
-from tercet.data.inputs import fit_inputs
+from tercet.data.inputs import default_recipe, fit_inputs
 from tercet.data.items import Item, obstacle
 from tercet.data.scanning import scan
 from tercet.recipes.loading import load_recipe
 
 
-def check(data: PathLike, *, recipe: PathLike = "crisscross", workers: int | None = None) -> dict[str, Any]:
+def check(data: PathLike, *, recipe: PathLike | None = None, workers: int | None = None) -> dict[str, Any]:
     """Describe every media file in DATA, and say whether `recipe` can train on it."""
     check_workers(workers)
-    settings, catalog = load_recipe(recipe), all_media(data)
+    catalog = all_media(data)
+    settings = load_recipe(recipe or default_recipe(catalog.items))
     items = scan(catalog.root, catalog.items, workers)
     settings = fit_inputs(settings, items)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from tercet.api.arguments import Classes, PathLike, check_workers
 from tercet.data.catalog import existing, open_catalog
+from tercet.data.inputs import mostly_stills
 from tercet.data.items import Item, tell_skipped, usable
 from tercet.data.scanning import scan
 from tercet.errors import TercetError, suggest
@@ -85,7 +86,7 @@ def evaluate(
     scanned = scan(catalog.root, labelled, workers)
     catalog = dataclasses.replace(catalog, items=scanned + [item for item in catalog.items if not item.labels])
     # Pictures among videos are their thumbnails, which must not be scored as items of their own.
-    stills = modality == "image" or sum(item.info.still for item in scanned) > 0.75 * len(scanned)
+    stills = modality == "image" or mostly_stills(scanned)
     modalities = named or _fitting_modalities(recipe, scanned, stills, protocol == "retrieval", [*settings.pool])
     model = load(modalities)
     task = make_task(catalog, modalities, stills, None if split is None else str(split), model.trained_on)

@@ -12,6 +12,7 @@ from tercet.api.footage import divide, training_footage
 from tercet.console import say
 from tercet.data.catalog import open_catalog
 from tercet.data.corpus import Corpus
+from tercet.data.inputs import default_recipe
 from tercet.data.items import Catalog, Item
 from tercet.data.loader import Loader
 from tercet.data.packing import pack_if_it_pays
@@ -36,7 +37,7 @@ def pretrain(
     data: PathLike,
     out: PathLike,
     *,
-    recipe: PathLike = "crisscross",
+    recipe: PathLike | None = None,
     size: str = "auto",
     steps: int | None = None,
     epochs: float | None = None,
@@ -61,7 +62,7 @@ def pretrain(
         plan = run.read_plan()
         options = {**lengths, "train.batch_size": batch_size, "seed": seed}
         auto = plan.recipe.size if plan else auto_size(where, len(catalog.items))
-        requested = requested_recipe(recipe, size, set, auto, options)
+        requested = requested_recipe(recipe or default_recipe(catalog.items), size, set, auto, options)
         selection = {
             "--split": catalog.splits[0] if split is None else str(split),
             "--classes": ",".join(sorted({label for item in catalog.items for label in item.labels}))

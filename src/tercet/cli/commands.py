@@ -21,7 +21,7 @@ app = typer.Typer(
 
 Data = Annotated[str, Argument(metavar="DATA", help="A folder of media files, in any arrangement.")]
 OptionalData = Annotated[str | None, Argument(metavar="[DATA]", help="A folder of media files.")]
-Recipe = Annotated[str, Option(metavar="NAME|FILE", help="A recipe's name, or a YAML file.")]
+Recipe = Annotated[str | None, Option(metavar="NAME|FILE", help="By default crisscross, or mvma for pictures.")]
 Size = Annotated[str, Option(metavar="auto|tiny|small|paper", help="The size of the model and its input.")]
 Set = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Change a setting; may be repeated.")]
 Workers = Annotated[int | None, Option(help="Processes that read files. By default, as suits the machine.")]
@@ -66,7 +66,7 @@ def demo(
 
 
 @app.command()
-def check(data: Data, recipe: Recipe = "crisscross", workers: Workers = None, as_json: Json = False) -> None:
+def check(data: Data, recipe: Recipe = None, workers: Workers = None, as_json: Json = False) -> None:
     """Say which files are usable, and why the others are not."""
     _call("check", text.check, locals())
 
@@ -74,7 +74,7 @@ def check(data: Data, recipe: Recipe = "crisscross", workers: Workers = None, as
 @app.command()
 def pack(
     data: OptionalData = None,
-    recipe: Recipe = "crisscross",
+    recipe: Recipe = None,
     size: Size = "auto",
     set: Set = None,
     list: Annotated[bool, Option("--list", help="List the packs of DATA, or all packs.")] = False,
@@ -91,7 +91,7 @@ def pack(
 def pretrain(
     data: Data,
     out: Annotated[str, Option(metavar="RUN", help="The run's folder. The same command again resumes it.")],
-    recipe: Recipe = "crisscross",
+    recipe: Recipe = None,
     size: Size = "auto",
     steps: Annotated[int | None, Option(help="Train for this many steps.")] = None,
     epochs: Annotated[float | None, Option(help="Train for this many epochs.")] = None,
@@ -138,7 +138,7 @@ def evaluate(
 def preview(
     file: Annotated[str, Argument(metavar="FILE", help="A picture, video or sound.")],
     out: Annotated[str, Option(metavar="PICTURE", help="The contact sheet, a .png or .jpg.")],
-    recipe: Annotated[str | None, Option(metavar="NAME|FILE", help="By default, as suits the file.")] = None,
+    recipe: Recipe = None,
     size: Size = "paper",
     rows: Annotated[int, Option(help="How many draws to show.")] = 4,
     seed: Seed = None,

@@ -19,9 +19,13 @@ PathLike = str | os.PathLike[str]
 _TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods")
 
 
+def absolute(path: PathLike) -> Path:
+    """With any links left as they are."""
+    return Path(os.path.abspath(Path(path).expanduser()))  # noqa: PTH100
+
+
 def existing(path: PathLike) -> Path:
-    """The absolute path, with any links left as they are."""
-    found = Path(os.path.abspath(Path(path).expanduser()))  # noqa: PTH100
+    found = absolute(path)
     if not found.exists():
         raise TercetError(f"{path} does not exist.")
     return found

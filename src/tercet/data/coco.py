@@ -4,6 +4,7 @@ import contextlib
 import functools
 import io
 import itertools
+import json
 import time
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
@@ -41,6 +42,14 @@ def _find(root: Path, part: str) -> tuple[Path, Path]:
     raise TercetError(f"{root} has no annotations/instances_{part}*.json or {part}/*.json in COCO's format.")
 
 
+def _outline(segmentation: Any) -> Any:
+    """A run-length mask as it is, or the polygons that have three corners or more."""
+    if not isinstance(segmentation, list):
+        return segmentation
+    polygons = segmentation if all(isinstance(part, list) for part in segmentation) else [segmentation]
+    return [polygon for polygon in polygons if len(polygon) >= 6]
+
+
 class Coco:
     """One part of a dataset, less the pictures that cannot be read."""
 
@@ -51,8 +60,13 @@ class Coco:
             raise TercetError("Detection needs pycocotools. Install Tercet with its extra: '.[detection]'.") from error
         self.root, (self.annotations, folder) = root, _find(root, part)
         try:
+            self.index: Any = COCO()
+            self.index.dataset = json.loads(self.annotations.read_bytes())
+            # pycocotools takes an id of 0 for "unmatched", and loses objects whose ids repeat.
+            for number, entry in enumerate(self.index.dataset["annotations"], 1):
+                entry["id"], entry["segmentation"] = number, _outline(entry.get("segmentation"))
             with contextlib.redirect_stdout(io.StringIO()):
-                self.index: Any = COCO(str(self.annotations))
+                self.index.createIndex()
             self.categories = {number: str(entry["name"]) for number, entry in sorted(self.index.cats.items())}
             listed = [
                 Item((folder / entry["file_name"].replace("\\", "/")).relative_to(root).as_posix())
@@ -63,10 +77,19 @@ class Coco:
                 entry.setdefault("iscrowd", 0)
                 entry.setdefault("area", entry["bbox"][2] * entry["bbox"][3])
                 if entry["category_id"] not in self.categories:
-                    raise ValueError(f"annotation {entry['id']} has a category that is not listed")
-        except (ValueError, KeyError, TypeError, AssertionError, IndexError) as error:
+                    raise ValueError(f"the category {entry['category_id']} is not listed")
+        except (ValueError, KeyError, TypeError, AssertionError, IndexError, AttributeError) as error:
             raise TercetError(f"{self.annotations} is not in COCO's format: {error!r}.") from error
-        self.has_masks = all(entry.get("segmentation") for entry in self.index.anns.values())
+        if not self.index.anns:
+            raise TercetError(f"{self.annotations} has no annotations.")
+        bare = [entry for entry in self.index.anns.values() if not entry["segmentation"]]
+        self.has_masks = 2 * len(bare) < len(self.index.anns)
+        if bare:
+            outcome = "their boxes stand in" if self.has_masks else "only boxes are trained and scored"
+            say(f"In {self.annotations}, {len(bare)} of {len(self.index.anns)} have no usable mask, so {outcome}.")
+        for entry in bare:
+            x, y, width, height = entry["bbox"]
+            entry["segmentation"] = [[x, y, x + width, y, x + width, y + height, x, y + height]]
         self.ids, self.items, self.skipped = [], [], []
         for number, item, size in zip(self.index.imgs, scan(root, listed, workers), sizes, strict=True):
             if not item.info.still:

@@ -21,12 +21,18 @@ class Sequence(NamedTuple):
     masks: list[Path]
 
 
+def _is_black_and_white(values: NDArray[np.uint8]) -> bool:
+    """Perhaps with soft edges, whose greys are too light to be the numbers of objects."""
+    levels = set(np.unique(values).tolist())
+    return levels <= {0, VOID} or (VOID in levels and any(64 < level < VOID for level in levels))
+
+
 def read_mask(path: Path) -> NDArray[np.uint8]:
-    """0 is the background. A grey mask of only 0 and 255 is DAVIS 2016's way to mark one object."""
+    """0 is the background. A mask in black and white marks one object, as in DAVIS 2016."""
     try:
         with Image.open(path, formats=["PNG"]) as image:
             values = np.asarray(image if image.mode == "P" else image.convert("L"))
-            return values // 255 if image.mode != "P" and set(np.unique(values)) <= {0, 255} else values
+            return values // 128 if image.mode != "P" and _is_black_and_white(values) else values
     except (OSError, Image.DecompressionBombError) as error:
         raise MediaError(f"the mask {path.name} cannot be read") from error
 

@@ -1,12 +1,23 @@
 """Fitting a recipe to what the files hold."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from tercet.console import say
 from tercet.data.items import Item, obstacle, usable
 from tercet.errors import TercetError
+from tercet.media.still import is_still
 from tercet.recipes.loading import without
 from tercet.recipes.settings import Recipe
+
+
+def mostly_stills(items: Sequence[Item]) -> bool:
+    """Up to half of a folder of videos may be their thumbnails, so it takes more than that."""
+    return sum(is_still(Path(item.path)) for item in items) > 0.75 * len(items)
+
+
+def default_recipe(items: Sequence[Item]) -> str:
+    return "mvma" if mostly_stills(items) else "crisscross"
 
 
 def fit_inputs(recipe: Recipe, items: Sequence[Item]) -> Recipe:

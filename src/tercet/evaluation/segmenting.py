@@ -55,6 +55,8 @@ def contour_score(truth: Mask, guess: Mask) -> float:
 def score_sequence(masks: list[Path], guesses: Iterable[NDArray[Any]]) -> NDArray[np.float64]:
     """J and F, [objects, 2], of guesses for all frames but the first. As in DAVIS, the last does not count either."""
     objects = [number for number in np.unique(read_mask(masks[0])) if number not in (0, VOID)]
+    if not objects:
+        raise MediaError("its first mask has no object")
     scores = []
     for path, guess in zip(masks[1:-1], guesses, strict=False):
         if (truth := read_mask(path)).shape != guess.shape:
@@ -132,7 +134,7 @@ def segment(
             owners += [sequence.name] * len(scores["copied"])
             bar.advance()
     if not owners:
-        raise TercetError(f"No sequence in {root} can be scored: {causes(skipped) or 'none has an object'}.")
+        raise TercetError(f"No sequence in {root} can be scored: {causes(skipped) or 'there are none'}.")
     tell_skipped(skipped, "--json")
     columns = {}
     for name, parts in rows.items():

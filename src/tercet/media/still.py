@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from tercet.errors import MediaError
 
@@ -16,6 +16,16 @@ SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", ".heic", ".ppm", ".pgm"}
 )
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM")
+_TURNS = {  # by EXIF's orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_SIDEWAYS = [_TURNS[orientation] for orientation in (5, 6, 7, 8)]
 _TOO_LARGE = f"it is past the limit of {MAX_PIXELS // 10**6} megapixels"
 
 
@@ -49,16 +59,24 @@ def still_size(path: Path) -> tuple[int, int]:
     with _opened(path) as image:
         width, height = image.size
         image.draft(None, (1, 1))
-        sideways = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        image.load()  # Pillow has already turned a TIFF's size
+        sideways = _turn(image) in _SIDEWAYS
+        image.load()
         return (height, width) if sideways else (width, height)
+
+
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    """Pillow turns a TIFF by itself. Its own function for the others rewrites the EXIF data, and fails on odd tags."""
+    orientation = None if image.format == "TIFF" else image.getexif().get(ExifTags.Base.Orientation)
+    return _TURNS.get(orientation) if isinstance(orientation, int) else None
 
 
 def open_still(path: Path, scale: float = 1.0) -> Image.Image:
     """The picture, at no less than `scale` times its size: a JPEG decodes much faster at 1/2, 1/4 or 1/8."""
-    with _opened(path) as image:
-        image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
-        ImageOps.exif_transpose(image, in_place=True)
+    with _opened(path) as stored:
+        stored.draft(None, (math.ceil(stored.width * scale), math.ceil(stored.height * scale)))
+        turn = _turn(stored)
+        stored.load()
+        image = stored if turn is None else stored.transpose(turn)
         if image.mode.startswith("I"):  # Pillow's own conversion clips 16-bit values
             deep = np.asarray(image).clip(0, 65535)
             grey = np.where(deep == image.info.get("transparency", -1), 255, deep >> 8)

@@ -40,7 +40,12 @@ class Detector(Method):
         self.detector.transform.resize = _as_it_is  # the loader has drawn the size, from the run's seed
 
     def forward(self, batch: Any) -> Output:
-        terms = self.detector([picture / 255 for picture in batch["pictures"]], batch["targets"])
+        # torchvision rounds anchors and boxes to the maps' precision, so only the pyramid may use bf16.
+        device = batch["pictures"][0].device.type
+        self.detector.backbone.low_precision = torch.is_autocast_enabled(device)
+        with torch.autocast(device, enabled=False):
+            terms = self.detector([picture / 255 for picture in batch["pictures"]], batch["targets"])
+        self.detector.backbone.low_precision = False
         return Output(torch.stack(list(terms.values())).sum(), terms, {})
 
     def detect(self, picture: Tensor) -> dict[str, Tensor]:

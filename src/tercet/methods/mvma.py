@@ -1,6 +1,5 @@
 """MVMA's ConvNet form (Tran et al., 2023): BYOL, with every crop seen through every pipeline."""
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -15,8 +14,8 @@ def crossed_view_loss(p: Tensor, z: Tensor, alpha: float) -> tuple[Tensor, dict[
     Both are sums of d = 2 - 2 cos over pairs of views, as LARS's unscaled biases need. The log has means per pair.
     """
     p, z = functional.normalize(p.float(), dim=2), functional.normalize(z.detach().float(), dim=2)
-    with torch.autocast(p.device.type, enabled=False):
-        d = 2 - 2 * (z.flatten(1) @ p.flatten(1).T) / p.shape[1]  # [target, prediction], averaged over the batch
+    # [target, prediction], averaged over the batch; in doubles, which autocast leaves alone.
+    d = 2 - 2 * (z.flatten(1).double() @ p.flatten(1).double().T).float() / p.shape[1]
     count = len(z)
     both_global, mixed = d[:, :count].sum() - d.diagonal().sum(), d[:, count:]
     terms = {"global": both_global / (count * (count - 1))}

@@ -10,7 +10,7 @@ class Backbone(nn.Module):
     dim: int
 
     def feature_map(self, x: Tensor) -> Tensor:
-        """The last map: [B, dim, T', H', W'] or [B, dim, mels', frames']."""
+        """The last map: [B, C, T', H', W'] or [B, C, mels', frames']."""
         raise NotImplementedError
 
     def dense_map(self, x: Tensor) -> Tensor:

@@ -22,8 +22,9 @@ class Whitening(nn.BatchNorm1d):
     def forward(self, input: Tensor) -> Tensor:
         x = super().forward(input)
         if self.training:
-            with torch.no_grad(), torch.autocast(x.device.type, enabled=False):
-                self.correlation.lerp_(x.float().T @ x.float() / len(x), self.momentum or 0.0)
+            with torch.no_grad():
+                exact = x.double()  # which autocast leaves alone
+                self.correlation.lerp_((exact.T @ exact).float() / len(x), self.momentum or 0.0)
                 identity = torch.eye(len(self.matrix), device=x.device)
                 upper = torch.linalg.cholesky_ex(self.correlation + _RIDGE * identity, upper=True).L
                 self.matrix = torch.linalg.solve_triangular(upper, identity, upper=True)

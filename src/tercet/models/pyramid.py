@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 
+import torch
 from torch import Tensor, nn
 from torchvision.ops.feature_pyramid_network import FeaturePyramidNetwork, LastLevelMaxPool
 
@@ -30,6 +31,8 @@ class Pyramid(nn.Module):
             raise TercetError(
                 "Detection needs one of timm's backbones, such as a ResNet or a ViT. The tiny size has none."
             )
+        if backbone.fixed_size:
+            raise TercetError("Detection needs a backbone that takes pictures of any size, and this one does not.")
         self._model = [backbone.model]  # in a list, so that the method alone owns and stores its weights
         levels = backbone.model.feature_info
         if len({level["reduction"] for level in levels}) == 1:
@@ -41,11 +44,13 @@ class Pyramid(nn.Module):
             _rescaler(level["num_chs"], level["reduction"], 4 << number) for number, level in enumerate(chosen)
         )
         self.fpn = FeaturePyramidNetwork([level["num_chs"] for level in chosen], width, LastLevelMaxPool())
-        self.out_channels = width
+        self.out_channels, self.low_precision = width, False
 
     def forward(self, x: Tensor) -> dict[str, Tensor]:
-        maps = self._model[0].forward_intermediates(channels_last(x), indices=self._indices, intermediates_only=True)
-        levels = OrderedDict(
-            (str(n), rescale(m)) for n, (rescale, m) in enumerate(zip(self.rescalers, maps, strict=True))
-        )
-        return self.fpn(levels)  # type: ignore[no-any-return]
+        with torch.autocast(x.device.type, torch.bfloat16, enabled=self.low_precision):
+            maps = self._model[0].forward_intermediates(
+                channels_last(x), indices=self._indices, intermediates_only=True
+            )
+            levels = zip(self.rescalers, maps, strict=True)
+            fused = self.fpn(OrderedDict((str(n), rescale(each)) for n, (rescale, each) in enumerate(levels)))
+        return OrderedDict((name, each.float()) for name, each in fused.items())

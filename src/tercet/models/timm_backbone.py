@@ -4,10 +4,13 @@ from typing import Any
 
 import timm
 from torch import Tensor
+from torch.nn import functional
 
 from tercet.errors import TercetError, suggest
 from tercet.models.backbone import Backbone, as_frames, as_maps, channels_last
 from tercet.recipes.settings import Picture, Sound
+
+_ANY_SIZE = ["vision_transformer", "deit", "eva"]  # families that can be told to take any size
 
 
 def pretrained_config(name: str) -> Any:
@@ -25,7 +28,7 @@ def pretrained_config(name: str) -> Any:
 
 def _options(settings: Picture | Sound, architecture: str) -> dict[str, Any]:
     options: dict[str, Any] = {"in_chans": 3 if isinstance(settings, Picture) else 1}
-    if timm.models.is_model_in_modules(architecture, ["vision_transformer", "deit", "eva"]):
+    if timm.models.is_model_in_modules(architecture, _ANY_SIZE):
         options |= {"dynamic_img_size": True, "dynamic_img_pad": True}  # for crops of any size
     if timm.models.is_model_in_modules(architecture, ["resnet"]) and settings.width != 64:
         options["channels"] = tuple(settings.width << stage for stage in range(4))
@@ -46,20 +49,29 @@ class TimmBackbone(Backbone):
         except TypeError as error:
             raise TercetError(f"{settings.backbone} does not take these settings: {error}") from error
         self.dim = getattr(self.model, "head_hidden_size", self.model.num_features)
+        config = self.model.pretrained_cfg
+        fixed = config.get("fixed_input_size") and not getattr(self.model, "dynamic_img_size", False)
+        self.fixed_size = tuple(config["input_size"][1:]) if fixed else None  # its input is resized to that
         for weight in self.model.parameters():
             weight.data = channels_last(weight.data)
 
+    def _frames(self, x: Tensor) -> Tensor:
+        frames = as_frames(x)
+        if self.fixed_size and frames.shape[2:] != self.fixed_size:
+            return functional.interpolate(frames, self.fixed_size, mode="bilinear", antialias=True)
+        return frames
+
     def forward(self, x: Tensor) -> Tensor:
         """Plain pictures [B, 3, H, W] will do too."""
-        features: Tensor = self.model(as_frames(x))
+        features: Tensor = self.model(self._frames(x))
         return features.reshape(len(x), -1, self.dim).mean(1)
 
     def feature_map(self, x: Tensor) -> Tensor:
         if hasattr(self.model, "patch_embed") or getattr(self.model, "output_fmt", "NCHW") != "NCHW":
             return as_maps(
-                self.model.forward_intermediates(as_frames(x), indices=1, norm=True, intermediates_only=True)[0], x
+                self.model.forward_intermediates(self._frames(x), indices=1, norm=True, intermediates_only=True)[0], x
             )
-        return as_maps(self.model.forward_features(as_frames(x)), x)
+        return as_maps(self.model.forward_features(self._frames(x)), x)
 
     def dense_map(self, x: Tensor) -> Tensor:
         """A ViT's last map; a ConvNet's last at a stride of 16, which is as fine as a ViT's."""
@@ -67,5 +79,7 @@ class TimmBackbone(Backbone):
         if strides[-1] <= 16 or not hasattr(self.model, "forward_intermediates"):
             return self.feature_map(x)
         level = [sum(stride <= 16 for stride in strides) - 1]
-        maps = self.model.forward_intermediates(as_frames(x), indices=level, stop_early=True, intermediates_only=True)
+        maps = self.model.forward_intermediates(
+            self._frames(x), indices=level, stop_early=True, intermediates_only=True
+        )
         return as_maps(maps[0], x)

@@ -55,11 +55,21 @@ def _with_bases(name: str, folder: Path, seen: tuple[Path, ...]) -> list[Tree]:
     if path.resolve() in seen:
         raise TercetError(f"The recipe {path} is its own base.")
     tree = {"name": path.stem, **read_yaml(path)}
+    _anchor_policies(tree.get("pipelines"), path.parent)
     if (base := tree.pop("base", None)) is None:
         if "method" not in tree:
             raise TercetError(f"{path} names no method. Begin it with a line such as `base: crisscross`.")
         return [tree]
     return [*_with_bases(str(base), path.parent, (*seen, path.resolve())), tree]
+
+
+def _anchor_policies(node: object, folder: Path) -> None:
+    """Like `base`, a policy's path is relative to the recipe that names it."""
+    if isinstance(node, dict):
+        if isinstance(node.get("policy"), str):
+            node["policy"] = str(folder / Path(node["policy"]).expanduser())
+        for child in node.values():
+            _anchor_policies(child, folder)
 
 
 def read_yaml(path: Path) -> Tree:
@@ -114,6 +124,10 @@ def overlay(base: Tree, changes: Tree) -> Tree:
     """Merge, where a new length of training replaces the old one whatever its unit."""
     if isinstance(train := changes.get("train"), dict) and any(train.get(unit) is not None for unit in _LENGTHS):
         base = merge(base, {"train": dict.fromkeys([*_LENGTHS, "step_range"])})
+    for part in ("picture", "sound"):  # a model that is named is meant as it is, not at the width of the one before
+        new, old = changes.get(part), base.get(part)
+        if isinstance(new, dict) and isinstance(old, dict) and str(new.get("backbone")).startswith("timm/"):
+            base = base | {part: {key: value for key, value in old.items() if key not in ("width", "patch")}}
     return merge(base, changes)
 
 

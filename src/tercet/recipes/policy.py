@@ -38,8 +38,10 @@ def _read(policy: Any) -> Any:
     if policy is not None and not isinstance(policy, str | Path):
         return policy
     path = SHIPPED if policy is None else Path(policy).expanduser()
-    if not path.is_file() or path.stat().st_size > _LARGEST:
-        raise ValueError("it must be a policy file of at most 4 MB")
+    if not path.is_file():
+        raise ValueError("there is no such file")
+    if path.stat().st_size > _LARGEST:
+        raise ValueError("it is past the limit of 4 MB")
     try:
         content = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:

@@ -69,7 +69,9 @@ def _batch_size(recipe: Recipe, items: int, feed: FeedMaker, device: torch.devic
     per_sample = max((kept[1] - kept[0]) / 2, 1)
     if train.batch_size:
         if (needed := per_sample * train.batch_size / train.accumulate) > memory(device):
-            parts = train.accumulate * 2 ** math.ceil(math.log2(2 * needed / memory(device)))
+            batch = train.batch_size
+            splits = [parts for parts in range(1, batch // 2 + 1) if batch % parts == 0]
+            parts = next((n for n in splits if 2 * per_sample * batch / n <= memory(device)), splits[-1])
             raise TercetError(
                 f"A batch of {train.batch_size} needs over {size_text(needed)}, and {device} has "
                 f"{size_text(memory(device))}. Lower --batch-size, or split it with --set train.accumulate={parts}."

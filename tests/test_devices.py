@@ -1,0 +1,46 @@
+"""The training step on other devices. The meta device has no values, so it also fails on any wait for one."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import tercet
+from tercet.data.loader import Augmenter
+from tercet.methods import build_method
+from tercet.recipes.loading import load_recipe
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+EVERY_PIPELINE = {
+    "picture.augment": ["simclr", "auto", "rand", "fast"],
+    "pipelines.rand.rand_augment.operations": "paper",
+}
+CASES = [("crisscross", {"sound.augment.warp": 5}), ("mvma", EVERY_PIPELINE), ("mvma-vit", {})]
+
+
+def loss_on(device, name, settings):
+    recipe = load_recipe(name, "tiny", settings | {"train.batch_size": 24})
+    generator = torch.Generator().manual_seed(0)
+    views = {"video": torch.randint(256, (24, 2, *recipe.input_shape("video")), generator=generator).byte()}
+    if recipe.sound:
+        views["audio"] = torch.randn(24, 2, recipe.sound.samples, generator=generator)
+    batch = Augmenter(recipe, torch.device(device))({key: x.to(device) for key, x in views.items()}, 0)
+    loss = build_method(recipe).to(device)(batch).loss
+    loss.backward()
+    return loss
+
+
+@pytest.mark.parametrize(("name", "settings"), CASES)
+def test_augmentation_and_loss_stay_on_the_device(name, settings):
+    assert loss_on("meta", name, settings).device.type == "meta"
+
+
+@needs_cuda
+@pytest.mark.parametrize(("name", "settings"), CASES)
+def test_a_gpu_gives_the_cpus_loss(name, settings):
+    assert_close(loss_on("cuda", name, settings).cpu(), loss_on("cpu", name, settings), atol=0.01, rtol=0.01)
+
+
+@needs_cuda
+def test_a_run_moves_from_the_gpu_to_the_cpu(scenes, tmp_path):
+    for steps, device in ((2, "cuda"), (4, "cpu")):
+        assert tercet.pretrain(scenes, tmp_path / "run", size="tiny", steps=steps, device=device)["steps"] == steps
