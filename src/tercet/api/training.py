@@ -63,11 +63,10 @@ def pretrain(
         options = {**lengths, "train.batch_size": batch_size, "seed": seed}
         auto = plan.recipe.size if plan else auto_size(where, len(catalog.items))
         requested = requested_recipe(recipe or default_recipe(catalog.items), size, set, auto, options)
+        kept = sorted({label for item in catalog.items for label in item.labels}) if classes else []
         selection = {
             "--split": catalog.splits[0] if split is None else str(split),
-            "--classes": ",".join(sorted({label for item in catalog.items for label in item.labels}))
-            if classes
-            else "",
+            "--classes": ",".join(kept),
             "--labels": Path(labels).name if labels else "",
         }
         if plan is None:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import hashlib
 import math
 import os
 import shutil
@@ -13,60 +12,24 @@ from pathlib import Path
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
 from tercet.console import size_text
 from tercet.data.corpus import Corpus
 from tercet.data.items import Item, Skipped
 from tercet.data.views import Windows
 from tercet.errors import TercetError
+from tercet.evaluation.control import control_of
+from tercet.evaluation.keys import weights_digest, windows_digest
 from tercet.evaluation.task import Task
-from tercet.inference.calibration import calibrate, calibration_items
 from tercet.inference.features import extract
-from tercet.methods import build_method
 from tercet.models.pooling import pooled
 from tercet.parallel import cores
 from tercet.recipes.evaluation import Evaluation
-from tercet.recipes.settings import Recipe
-from tercet.runs.model_file import Model, load_model, save_model
+from tercet.runs.model_file import Model
 from tercet.storage import atomic, cache_folder, digest
 
 TRAINED, UNTRAINED = "trained", "untrained"
-_VERSION = 1  # of how features are made
-
-
-def weights_digest(module: nn.Module) -> str:
-    hashed = hashlib.blake2b(digest_size=12)
-    for tensor in module.state_dict().values():
-        hashed.update(tensor.cpu().numpy().tobytes())
-    return hashed.hexdigest()
-
-
-def items_digest(items: Sequence[Item]) -> str:
-    return digest([(item.path, item.stamp, item.fingerprint, item.start, item.end) for item in items])
-
-
-def control_of(
-    recipe: Recipe,
-    fed: Recipe,
-    modalities: Sequence[str],
-    root: Path,
-    items: Sequence[Item],
-    device: torch.device,
-    workers: int,
-) -> Model:
-    """`recipe`'s network as it was before training, with its batch norm calibrated on inputs as `fed` makes them."""
-    items, plan = calibration_items(items), Windows.of(fed, modalities)
-    path = (
-        cache_folder("features")
-        / f"{digest(_VERSION, recipe, _without_augmentation(plan), items_digest(items))}.safetensors"
-    )
-    if path.exists():
-        return load_model(path)
-    model = Model(recipe, build_method(recipe))
-    calibrate([model.method], Corpus(root, items), plan, device, workers)
-    save_model(path, model)
-    return model
 
 
 class Bench:
@@ -108,9 +71,7 @@ class Bench:
         The first call decodes each file once for both networks. A file that fails is dropped from `task`.
         """
         items, plan = self.task.items[: self.task.trainable if augmented else None], self.plan(augmented)
-        stem = digest(
-            _VERSION, plan if augmented else _without_augmentation(plan), self.settings.pool, items_digest(items)
-        )
+        stem = digest(windows_digest(plan, items), self.settings.pool)
         folder = cache_folder("features")
         paths = {
             (name, modality): folder / f"{stem}-{self._digests[name, modality]}.npy"
@@ -161,12 +122,3 @@ class Bench:
 
             corpus = Corpus(self.task.root, items)
             return extract(networks, corpus, plan, self.device, self._readers, allocate).failures
-
-
-def _without_augmentation(plan: Windows) -> Windows:
-    """Plain windows do not depend on how a protocol would augment, so neither may their key."""
-    unused = {"augment": None, "crop_area": None, "crop_aspect": None}
-    picture = plan.picture and plan.picture.model_copy(update=unused)
-    return dataclasses.replace(
-        plan, picture=picture, sound=plan.sound and plan.sound.model_copy(update={"augment": None})
-    )

@@ -14,8 +14,10 @@ from tercet.console import progress
 from tercet.data.coco import Coco, DetectionLoader, resized, test_scale
 from tercet.data.items import tell_skipped
 from tercet.errors import TercetError
-from tercet.evaluation.bench import TRAINED, control_of, weights_digest
+from tercet.evaluation.bench import TRAINED, UNTRAINED
+from tercet.evaluation.control import control_of
 from tercet.evaluation.intervals import score_interval
+from tercet.evaluation.keys import weights_digest
 from tercet.evaluation.metrics import Statistic, value
 from tercet.evaluation.task import overlap_warnings
 from tercet.hardware import default_workers
@@ -49,7 +51,7 @@ def detect(
     tell_skipped(skipped, "--json")
     starts = {TRAINED: model}
     if control:
-        starts["untrained"] = control_of(model.recipe, model.recipe, ["video"], root, train.items, device, 0)
+        starts[UNTRAINED] = control_of(model.recipe, model.recipe, ["video"], root, train.items, device, 0)
     readers, found = default_workers(device) if workers is None else workers, {}
     for name, start in starts.items():
         facts = {
@@ -84,7 +86,7 @@ def detect(
         "skipped": len(skipped),
         "metrics": figures[TRAINED],
         "intervals": intervals,
-        "untrained_metrics": figures.get("untrained", {}),
+        "untrained_metrics": figures.get(UNTRAINED, {}),
         "warnings": overlap_warnings([(train.items, test.items)], model.trained_on),
         "skipped_files": [entry._asdict() for entry in skipped],
     }

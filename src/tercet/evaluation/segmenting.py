@@ -19,7 +19,7 @@ from tercet.data.davis import VOID, Sequence, read_mask, sequences
 from tercet.data.items import Item, Skipped, causes, tell_skipped, usable
 from tercet.data.scanning import scan
 from tercet.errors import MediaError, TercetError
-from tercet.evaluation.bench import control_of
+from tercet.evaluation.control import control_of
 from tercet.evaluation.intervals import mean_of, score_interval
 from tercet.media.still import open_still
 from tercet.recipes.evaluation import Evaluation, Propagation

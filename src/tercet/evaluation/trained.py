@@ -11,7 +11,8 @@ from torch import Tensor
 from tercet.data.corpus import Corpus
 from tercet.data.inputs import with_classes
 from tercet.data.items import Item
-from tercet.evaluation.bench import TRAINED, Bench, weights_digest
+from tercet.evaluation.bench import TRAINED, Bench
+from tercet.evaluation.keys import weights_digest
 from tercet.evaluation.metrics import Outcome, classification, headline
 from tercet.evaluation.task import Split
 from tercet.inference.features import extract

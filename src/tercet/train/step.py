@@ -23,7 +23,6 @@ class Stepper:
     def __init__(self, method: Method, recipe: Recipe, device: torch.device) -> None:
         self.method, self._recipe, self._device = method.to(device).train(), recipe, device
         self.optimiser = Optimiser(method, recipe.optimiser, recipe.train.batch_size or 1)
-        self._forward = torch.compile(method) if recipe.train.compile else method
         self.rate = 0.0
 
     def __call__(self, batches: Iterator[Batch], clock: Clock) -> Output:
@@ -37,7 +36,7 @@ class Stepper:
         sums: dict[str, Tensor] = {}
         for batch in itertools.islice(batches, train.accumulate):
             with autocast(self._device, train.precision):
-                output: Output = self._forward(batch)
+                output: Output = self.method(batch)
             (output.loss / train.accumulate).backward()
             for name, value in {"loss": output.loss, **output.terms}.items():
                 sums[name] = sums.get(name, 0) + value.detach() / train.accumulate
