@@ -1,7 +1,8 @@
 """Linear SVMs and logistic regressions for all classes at once, warm-started from cost to cost.
 
 Both minimise |W|^2 / 2 + cost * (the summed loss), as liblinear and scikit-learn do. The method is preconditioned
-L-BFGS with an exact line search. An iteration reads the features twice, and never copies them.
+L-BFGS with an exact line search. An iteration reads the features twice, and never copies them. At high costs, where
+L-BFGS crawls, an SVM has few support vectors, and exact Newton steps on those alone are cheap.
 """
 
 from collections import deque
@@ -13,8 +14,9 @@ from torch import Tensor
 
 _RANK = 256  # leading directions of the features that the preconditioner flattens
 _MEMORY, _MOST_ITERATIONS, _LINE_STEPS = 12, 1000, 8
-_TOLERANCE, _WINDOW = 2e-4, 5  # stop when that many iterations, or the last quarter, gain less than this share
+_TOLERANCE, _WINDOW = 2e-4, 3  # stop when that many iterations, or the last quarter, gain less than this share
 _ROWS_PER_CHUNK = 1024
+_NEWTON_BUDGET = 12  # what a Newton step may cost, in passes over the features
 
 
 class Design:
@@ -43,6 +45,12 @@ class Design:
         """The transpose of `scores`."""
         total = slopes.sum(0, keepdim=True)
         return torch.cat([((slopes.T @ self.features).T - self._shift * total) * self._scale, total])
+
+    def rows(self, places: Tensor) -> Tensor:
+        """[len(places), D + 1]"""
+        rows = self.features.new_ones(len(places), self.features.shape[1] + 1)
+        torch.mul(self.features[places].sub_(self._shift.T), self._scale.T, out=rows[:, :-1])
+        return rows
 
     def _find_directions(self) -> None:
         """The largest eigenvectors of X'X, by subspace iteration."""
@@ -156,8 +164,13 @@ class _Problem:
                 moved, turned = last[0], gradient - last[1]
                 product = self.total(moved * turned)
                 history.append((moved, turned, torch.where(product > 1e-30, 1 / product, 0.0)))
-            curvature = (self.row_costs * bends).sum(0) / design.used.sum()
-            step = -self._inverse_hessian(gradient, history, curvature.mean() if self.loss.joint else curvature)
+            bends = self.row_costs * bends
+            supports = bends.sign().sum(0)
+            if not self.loss.free_bias and supports.square().mean() <= _NEWTON_BUDGET * len(bends):
+                step = -self._newton(gradient, bends, objectives[-1])
+            else:
+                curvature = bends.sum(0) / design.used.sum()
+                step = -self._inverse_hessian(gradient, history, curvature.mean() if self.loss.joint else curvature)
             change = design.scores(step)
             length = self.line_search(weights, scores, step, change)
             objective = self.objective(weights + length * step, scores + length * change)
@@ -168,6 +181,17 @@ class _Problem:
             if len(objectives) > 2 and (earlier - objectives[-1]).sum() <= _TOLERANCE * objectives[-1].sum():
                 break
         return weights
+
+    def _newton(self, gradient: Tensor, bends: Tensor, objectives: Tensor) -> Tensor:
+        """(I + X' diag(bends) X)^-1 gradient for each class, by Woodbury's identity on its support vectors."""
+        step = torch.zeros_like(gradient)
+        unfinished = gradient.square().sum(0) / 2 > _TOLERANCE * objectives  # that bounds what is left to gain
+        for column in unfinished.nonzero()[:, 0].tolist():
+            places, slope = bends[:, column].nonzero()[:, 0], gradient[:, column].contiguous()
+            rows = self.design.rows(places)
+            kernel = (rows @ rows.T).double() + bends[places, column].reciprocal().diag()
+            step[:, column] = slope - torch.linalg.solve(kernel, (rows @ slope).double()).to(rows) @ rows
+        return step
 
     def _inverse_hessian(
         self, vector: Tensor, history: deque[tuple[Tensor, Tensor, Tensor]], curvature: Tensor
