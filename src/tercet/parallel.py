@@ -1,5 +1,6 @@
 """Spreading independent jobs over the cores."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -7,6 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 Job = TypeVar("Job")
@@ -15,6 +17,21 @@ Result = TypeVar("Result")
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def forking() -> Iterator[None]:
+    """Keep processes that start here from collecting the parent's garbage.
+
+    Freeing one of FFmpeg's objects waits for its threads, which a forked child does not have, and so never ends.
+    """
+    frozen_before = gc.get_freeze_count()
+    gc.freeze()
+    try:
+        yield
+    finally:
+        if not frozen_before:
+            gc.unfreeze()
 
 
 def _follow_parent() -> None:
@@ -40,7 +57,8 @@ def run_all(function: Callable[[Job], Result], jobs: Sequence[Job], workers: int
     try:
         running: deque[Future[Result]] = deque()
         for job in jobs:
-            running.append(pool.submit(function, job))
+            with forking():
+                running.append(pool.submit(function, job))
             if len(running) > 4 * workers:
                 yield running.popleft().result()
         while running:

@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from tercet.data.items import Skipped
 from tercet.data.views import Views
+from tercet.parallel import forking
 
 Job = TypeVar("Job")
 Read = TypeVar("Read")
@@ -53,7 +54,7 @@ def _ignore_interrupts(worker: int) -> None:
 
 def in_workers(read: Callable[[Job], Read], jobs: Iterable[Job], workers: int, device: torch.device) -> Iterator[Read]:
     """`read(job)` for each job, in this process if `workers` is 0."""
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), forking():
         warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores is allowed
         loader = DataLoader(
             _Jobs(read),

@@ -89,6 +89,6 @@ def _resample(wave: Wave, place: int, source_rate: int, rate: int) -> tuple[int,
     lead = place % (source_rate // math.gcd(source_rate, rate))
     frame = AudioFrame.from_ndarray(np.pad(wave, (lead, 0))[None], format="flt", layout="mono")
     frame.sample_rate = source_rate
-    resampler = av.AudioResampler("flt", "mono", rate)
+    resampler = av.AudioResampler("flt", "mono", rate, threads=1)
     parts = [part.to_ndarray()[0] for part in resampler.resample(frame) + resampler.resample(None)]
     return (place - lead) * rate // source_rate, np.concatenate([wave[:0], *parts])

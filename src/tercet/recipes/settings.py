@@ -123,7 +123,6 @@ class Train(Settings):
     windows_per_epoch: Positive = 1  # samples that an epoch draws from each item
     hold_out: float = Field(default=0.1, ge=0, le=0.5)  # the share of sources kept back for the verdict
     precision: Literal["fp32", "bf16"] | None = None
-    compile: bool = False
     log_every: Count = 20  # steps
     save_every: Amount = 120  # seconds
 
