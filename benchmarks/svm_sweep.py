@@ -3,7 +3,6 @@
 The features are ResNet-50's, of 120 augmented 96-pixel crops from each of 50 ImageNet pictures of different classes.
 """
 
-import itertools
 import tempfile
 import threading
 import time
@@ -53,9 +52,10 @@ def ours(x: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
     return [weights.numpy() for weights in solve(design, loss, CLASSES, COSTS)]
 
 
-def liblinear(x: np.ndarray, y: np.ndarray, cost: float) -> np.ndarray:
-    """Its dual solver is the quicker one here, and a tolerance of 0.1 reaches the objective that ours does."""
-    fitted = LinearSVC(C=cost, dual=True, tol=0.1).fit(x, y)
+def liblinear(x: np.ndarray, y: np.ndarray, cost: float, tuned: bool) -> np.ndarray:
+    """Tuned, it has the quicker of its solvers and loose tolerances that still come within 0.1% of the objective."""
+    options = {"dual": True, "tol": 0.1 if cost < 1 else 0.002} if tuned else {}
+    fitted = LinearSVC(C=cost, **options).fit(x, y)
     return np.vstack([fitted.coef_.T, fitted.intercept_])
 
 
@@ -80,9 +80,10 @@ if __name__ == "__main__":
     our_time = time.perf_counter() - began
     done.set()
     print(f"Tercet: {our_time:.1f} s, and {(peak[0] - before) / 1e6:.0f} MB on top of {x.nbytes / 1e6:.0f} MB.")
-    began = time.perf_counter()
-    theirs = Parallel(cores())(itertools.starmap(delayed(liblinear), ((x, y, cost) for cost in COSTS[::-1])))[::-1]
-    their_time = time.perf_counter() - began
-    print(f"LinearSVC on {cores()} cores: {their_time:.1f} s, or {their_time / our_time:.1f} times as long.")
-    for cost, a, b in zip(COSTS, mine, theirs, strict=True):
-        print(f"cost {cost:g}: our objective over theirs is {objective(x, y, a, cost) / objective(x, y, b, cost):.5f}")
+    for name in ("tuned", "at its defaults"):
+        began = time.perf_counter()
+        theirs = Parallel(cores())(delayed(liblinear)(x, y, cost, name == "tuned") for cost in COSTS[::-1])[::-1]
+        seconds = time.perf_counter() - began
+        ratios = [objective(x, y, a, c) / objective(x, y, b, c) for c, a, b in zip(COSTS, mine, theirs, strict=True)]
+        print(f"LinearSVC {name}, on {cores()} cores: {seconds:.1f} s, or {seconds / our_time:.1f} times as long.")
+        print(f"  Our objective over theirs is {min(ratios):.4f} to {max(ratios):.4f}.", flush=True)

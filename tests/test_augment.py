@@ -174,3 +174,10 @@ def test_gain_spans_its_range():
     louder = SoundPipeline(sound, augment, CPU)(waves, rng()) - SoundPipeline(sound, None, CPU)(waves, rng())
     gains = (louder.mean((1, 2, 3)) / 2).exp()
     assert (gains.min(), gains.max()) == pytest.approx((0.8, 1.2), abs=0.01)
+
+
+def test_the_blur_step_matches_torchvisions_whole_kernel():
+    x, generator = pixels(12, height=32, width=32), rng()
+    generator.random(12)  # the step's chance is drawn first
+    theirs = per_sample(lambda x, s: tv.gaussian_blur(x, [23, 23], s), x / 255, generator.uniform(0.1, 2, 12).tolist())
+    close(PicturePipeline(RAW, {"blur": steps.Blur(p=1, kernel=23)}, CPU)(x, rng()), theirs)

@@ -62,7 +62,7 @@ class PicturePipeline:
             case steps.Grey():
                 return [Stage(colour.grey, chosen)]
             case steps.Blur():
-                return [Stage(partial(spatial.blur, kernel=step.kernel), chosen, [rng.uniform(*step.sigma, count)])]
+                stages = _blur(step, rng, count)
             case steps.Solarise():
                 return [Stage(tone.solarise, chosen, [np.full(count, step.threshold)])]
             case steps.Cutout():
@@ -77,6 +77,14 @@ class PicturePipeline:
             case steps.FastAutoAugment():
                 stages = policies.follow(step.policy, policies.fast_set(partners), rng, count)
         return [stage._replace(chosen=stage.chosen & chosen) for stage in stages]
+
+
+def _blur(step: steps.Blur, rng: Generator, count: int) -> Iterator[Stage]:
+    """Each sample gets only as much of the kernel as its sigma needs. The taps left out weigh about 1e-4 in all."""
+    sigma = rng.uniform(*step.sigma, count)
+    kernels = np.minimum(2 * np.ceil(3.6 * sigma).astype(int) + 1, step.kernel)
+    for kernel in np.unique(kernels).tolist():
+        yield Stage(partial(spatial.blur, kernel=kernel), kernels == kernel, [sigma])
 
 
 def _jitter(step: steps.Jitter, rng: Generator, count: int) -> Iterator[Stage]:

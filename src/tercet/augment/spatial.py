@@ -10,16 +10,19 @@ def flip(x: Tensor) -> Tensor:
 
 
 def blur(x: Tensor, sigma: Tensor, *, kernel: int) -> Tensor:
-    """A Gaussian blur with reflected edges, as two grouped convolutions that give each sample its own sigma."""
-    height, width = x.shape[-2:]
-    reach = min(kernel // 2, height - 1, width - 1)
-    offsets = torch.arange(-reach, reach + 1, device=x.device)
-    taps = (-0.5 * (offsets / sigma.view(-1, 1)) ** 2).softmax(1)
-    # Far taps underflow to subnormal numbers, on which a CPU is many times slower.
-    taps = taps.masked_fill(taps < 1e-12, 0).repeat_interleave(x.shape[1] * x.shape[2], 0)
-    planes = functional.pad(x.reshape(1, -1, height, width), (reach,) * 4, mode="reflect")
-    planes = functional.conv2d(planes, taps[:, None, None, :], groups=len(taps))
-    return functional.conv2d(planes, taps[:, None, :, None], groups=len(taps)).view(x.shape)
+    """A Gaussian blur with reflected edges. For a few planes, adding shifted copies beats a grouped convolution."""
+    reach = min(kernel // 2, *(side - 1 for side in x.shape[-2:]))
+    offsets = torch.arange(-reach, reach + 1, device=x.device).view(-1, 1, 1, 1, 1, 1)
+    taps = (-0.5 * (offsets / sigma) ** 2).softmax(0).unbind()
+    blurred = functional.pad(x.flatten(1, 2), (reach,) * 4, mode="reflect").view(
+        *x.shape[:3], x.shape[3] + 2 * reach, -1
+    )
+    for axis in (3, 4):
+        shifted = blurred.unfold(axis, x.shape[axis], 1).transpose(axis, 5).unbind(5)
+        blurred = shifted[0] * taps[0]
+        for copy, tap in zip(shifted[1:], taps[1:], strict=True):
+            blurred.addcmul_(copy, tap)
+    return blurred
 
 
 def within(length: int, first: Tensor, count: Tensor) -> Tensor:

@@ -35,13 +35,13 @@ def chunks(batch: Tensor) -> Iterator[slice]:
 
 def run(stages: Sequence[Stage], x: Tensor, first: int = 0) -> Tensor:
     """Apply `stages` to `x`, which holds the samples from `first` on and may be overwritten."""
-    shape = (-1,) + (1,) * (x.ndim - 1)
+    count, shape = len(x), (-1,) + (1,) * (x.ndim - 1)
     for operation, chosen, values in stages:
-        rows = chosen[first : first + len(x)].nonzero()[0]
+        rows = chosen[first : first + count].nonzero()[0]
         if len(rows) == 0:
             continue
         parameters = [_send(column[rows + first].astype(np.float32).reshape(shape), x) for column in values]
-        if len(rows) == len(x):
+        if len(rows) == count:
             x = operation(x, *parameters)
         else:
             index = _send(rows, x)

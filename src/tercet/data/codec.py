@@ -1,11 +1,12 @@
 """The pack's coding: H.264 that is cheap to enter anywhere, and FLAC, as bare packets with checksums."""
 
 import functools
+import itertools
 import math
 import os
 import threading
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -114,19 +115,20 @@ def _decoder(codec: str, *owner: int) -> Any:
     return decoder
 
 
-def _decode(codec: str, stored: Sequence[Any], *size: int) -> list[Any]:
-    decoder, frames = _decoder(codec, os.getpid(), threading.get_ident(), *size), []
+def _decode(codec: str, stored: Sequence[Any], *size: int) -> Iterator[Any]:
+    """All packets are checked at once, but decoded only as they are used, which keeps the frames in the CPU's cache."""
+    decoder, packets = _decoder(codec, os.getpid(), threading.get_ident(), *size), []
     for buffer in stored:
         data = memoryview(buffer)
-        if len(data) <= _CHECKSUM or zlib.crc32(data[:-_CHECKSUM]).to_bytes(_CHECKSUM) != data[-_CHECKSUM:].tobytes():
+        body = data[:-_CHECKSUM]
+        if not body or zlib.crc32(body) != int.from_bytes(data[-_CHECKSUM:]):
             raise DamagedError
-        packet = av.Packet(len(data) - _CHECKSUM)  # a copy, since decoders read a little past the end
-        packet.update(data[:-_CHECKSUM])  # type: ignore[arg-type]
-        frames += decoder.decode(packet)
-    return frames
+        packets.append(av.Packet(len(body)))  # a copy, since decoders read a little past the end
+        packets[-1].update(body)  # type: ignore[arg-type]
+    return itertools.chain.from_iterable(map(decoder.decode, packets))
 
 
-def decode_picture(size: tuple[int, int], packets: Sequence[Any]) -> list[VideoFrame]:
+def decode_picture(size: tuple[int, int], packets: Sequence[Any]) -> Iterator[VideoFrame]:
     """`packets` begin with a keyframe."""
     return _decode("h264", packets, *size)
 

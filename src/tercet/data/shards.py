@@ -3,7 +3,7 @@
 import itertools
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -26,6 +26,7 @@ _SCHEMA = pa.schema(
 )
 
 
+@lru_cache(maxsize=4)  # a sample asks several times
 def key_of(item: Item, segment: int) -> int:
     return int(digest(item.path, item.stamp, segment)[:15], 16)
 
@@ -122,9 +123,9 @@ class Packed:
 
         decode = partial(codec.decode_picture, self._form.frame_size(self._item.info))
         for (segment, gop), group in itertools.groupby(map(locate, times), lambda at: (at[0], at[1] // GOP)):
-            wanted = [place for _, place in group]
-            frames = self._decode(segment, "picture", gop * GOP, wanted[-1], decode)
-            yield from (frames[place % GOP] for place in wanted)
+            wanted = [place % GOP for _, place in group]
+            for place, frame in enumerate(self._decode(segment, "picture", gop * GOP, gop * GOP + wanted[-1], decode)):
+                yield from [frame] * wanted.count(place)
 
     def pictures(self, shots: Sequence[Shot]) -> list[NDArray[np.uint8]]:
         return render(shots, self._frames(times_of(shots)))

@@ -160,6 +160,9 @@ class _Problem:
         for _ in range(_MOST_ITERATIONS):
             slopes, bends = self.loss.derivatives(scores)
             gradient = self.penalised * weights + design.gradient(slopes * self.row_costs)
+            # With every weight penalised, half the gradient's square bounds what is left to gain.
+            if not self.loss.free_bias and gradient.square().sum() / 2 <= 2 * _TOLERANCE * objectives[-1].sum():
+                break
             if last is not None:
                 moved, turned = last[0], gradient - last[1]
                 product = self.total(moved * turned)
