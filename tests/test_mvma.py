@@ -133,7 +133,7 @@ def test_the_probe_learns_without_touching_the_backbone():
         )
         method = build_method(recipe)
         stepper = Stepper(method, recipe, CPU)
-        for _ in range(3):
+        for _ in range(8):
             output = stepper(iter([random_batch(4) | {"targets": torch.tensor([[True, False]] * 4)}]), Clock(5, 10, 1))
         weights.append(method.backbones.state_dict())
     assert output.terms["probe_accuracy"] == 100
