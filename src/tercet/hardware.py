@@ -35,8 +35,10 @@ def large_empty(shape: tuple[int, ...], device: torch.device) -> torch.Tensor:
     return torch.from_numpy(np.empty(shape, np.float32)) if device.type == "cpu" else torch.empty(shape, device=device)
 
 
-def default_workers(device: torch.device) -> int:
-    """Loader processes. On a CPU they compete with the model for the same cores."""
+def loader_workers(device: torch.device, asked: int | None) -> int:
+    """Loader processes, unless a number is asked for. On a CPU they compete with the model for the same cores."""
+    if asked is not None:
+        return asked
     return min(cores() - 1, 32) if device.type == "cuda" else cores() // 4
 
 

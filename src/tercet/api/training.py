@@ -19,7 +19,7 @@ from tercet.data.packing import pack_if_it_pays
 from tercet.data.shards import Shards
 from tercet.errors import TercetError
 from tercet.evaluation.verdict import Examination, set_aside
-from tercet.hardware import default_workers, pick_device
+from tercet.hardware import loader_workers, pick_device
 from tercet.methods import build_method
 from tercet.recipes.loading import Overrides, load_recipe, to_yaml
 from tercet.recipes.methods import Backbones
@@ -81,7 +81,7 @@ def pretrain(
             everything = plan.items + plan.held_out
             shards = pack_if_it_pays(plan.root, everything, plan.recipe, workers) if pack and plan.packed else None
         run.write_plan(plan)
-        return _train(run, plan, shards, where, default_workers(where) if workers is None else workers)
+        return _train(run, plan, shards, where, loader_workers(where, workers))
 
 
 def _check_selection(
@@ -112,7 +112,7 @@ def _begin(
     shards = (
         pack_if_it_pays(catalog.root, items, recipe, workers, planned_samples(recipe, len(train))) if pack else None
     )
-    corpus, loaders = Corpus(catalog.root, train, shards), default_workers(device) if workers is None else workers
+    corpus, loaders = Corpus(catalog.root, train, shards), loader_workers(device, workers)
     recipe = make_choices(recipe, len(train), lambda trial: Loader(trial, corpus, device, loaders), device)
     return Plan(requested, recipe, catalog.root, train, held, skipped, shards is not None), shards
 

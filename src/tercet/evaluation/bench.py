@@ -45,12 +45,12 @@ class Bench:
     ) -> None:
         self.task, self.modalities, self.settings = task, list(modalities), settings
         self.recipe, self.device, self.workers = settings.applied_to(model.recipe), device, workers
-        self._readers = cores() if workers is None else workers
+        self.readers = cores() if workers is None else workers
         self._partial: dict[Path, NDArray[np.float32]] = {}
         self.models = {TRAINED: model}
         if control:
             items = task.pick(task.splits[0].train)
-            untrained = control_of(model.recipe, self.recipe, modalities, task.root, items, device, self._readers)
+            untrained = control_of(model.recipe, self.recipe, modalities, task.root, items, device, self.readers)
             self.models[UNTRAINED] = untrained
         self.methods = {name: each.method.to(device).eval() for name, each in self.models.items()}
 
@@ -121,4 +121,4 @@ class Bench:
                 return torch.from_numpy(np.lib.format.open_memmap(scratch, "w+", np.float32, shape))
 
             corpus = Corpus(self.task.root, items)
-            return extract(networks, corpus, plan, self.device, self._readers, allocate).failures
+            return extract(networks, corpus, plan, self.device, self.readers, allocate).failures

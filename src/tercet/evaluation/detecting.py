@@ -20,7 +20,7 @@ from tercet.evaluation.intervals import score_interval
 from tercet.evaluation.keys import weights_digest
 from tercet.evaluation.metrics import Statistic, value
 from tercet.evaluation.task import overlap_warnings
-from tercet.hardware import default_workers
+from tercet.hardware import loader_workers
 from tercet.methods.detection import Detector
 from tercet.recipes.evaluation import Evaluation
 from tercet.recipes.loading import validate
@@ -52,7 +52,7 @@ def detect(
     starts = {TRAINED: model}
     if control:
         starts[UNTRAINED] = control_of(model.recipe, model.recipe, ["video"], root, train.items, device, 0)
-    readers, found = default_workers(device) if workers is None else workers, {}
+    readers, found = loader_workers(device, workers), {}
     for name, start in starts.items():
         facts = {
             "labels": tuple(train.categories.values()),

@@ -17,7 +17,6 @@ from tercet.evaluation.metrics import Outcome, classification, headline
 from tercet.evaluation.task import Split
 from tercet.inference.features import extract
 from tercet.methods.supervised import Supervised
-from tercet.parallel import cores
 from tercet.recipes import methods
 from tercet.recipes.loading import validate
 from tercet.recipes.settings import Recipe
@@ -53,8 +52,9 @@ def _predict(bench: Bench, model: Model, test: list[int]) -> Tensor:
     method, task = model.method.to(bench.device).eval(), bench.task
     assert isinstance(method, Supervised) and model.recipe.method.kind == "supervised"
     networks = {modality: (modality, functools.partial(method.logits, modality)) for modality in bench.modalities}
-    workers = cores() if bench.workers is None else bench.workers
-    logits, _, failures = extract(networks, Corpus(task.root, task.pick(test)), bench.plan(), bench.device, workers)
+    logits, _, failures = extract(
+        networks, Corpus(task.root, task.pick(test)), bench.plan(), bench.device, bench.readers
+    )
     bench.task = task.without(failures)
     scores = torch.zeros(task.targets.shape)
     columns = [task.classes.index(label) for label in model.recipe.method.labels]

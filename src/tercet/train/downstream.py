@@ -12,7 +12,7 @@ from tercet.data.items import Item
 from tercet.data.loader import Loader
 from tercet.data.packing import pack_if_it_pays
 from tercet.errors import TercetError
-from tercet.hardware import default_workers
+from tercet.hardware import loader_workers
 from tercet.methods import build_method
 from tercet.recipes.settings import Recipe
 from tercet.runs.folder import Plan, RunFolder
@@ -72,8 +72,6 @@ def train_classifier(
         corpus = Corpus(
             root, items, pack_if_it_pays(root, items, requested, workers, planned_samples(requested, len(items)))
         )
-        return functools.partial(
-            Loader, corpus=corpus, device=device, workers=default_workers(device) if workers is None else workers
-        )
+        return functools.partial(Loader, corpus=corpus, device=device, workers=loader_workers(device, workers))
 
     return train_from(start, requested, root, items, prepare, out, device)
