@@ -10,7 +10,7 @@ import tercet
 from tercet.data.catalog import open_catalog
 from tercet.data.corpus import Corpus
 from tercet.data.items import usable
-from tercet.data.loader import read_chunk
+from tercet.data.sampling import read_chunk
 from tercet.data.scanning import scan
 from tercet.recipes.loading import load_recipe
 

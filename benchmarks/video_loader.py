@@ -13,8 +13,8 @@ from tercet.data.catalog import open_catalog
 from tercet.data.codec import Format
 from tercet.data.corpus import Corpus
 from tercet.data.items import usable
-from tercet.data.loader import read_chunk
 from tercet.data.packing import build_pack, describe_pack
+from tercet.data.sampling import read_chunk
 from tercet.data.scanning import scan
 from tercet.data.timing import frame_times
 from tercet.media.render import Box, Shot

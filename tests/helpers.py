@@ -18,7 +18,7 @@ needs_samples = pytest.mark.skipif(not DATA.is_dir(), reason="the sample data is
 needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="the ffmpeg command is not installed")
 
 CPU = torch.device("cpu")
-QUICK = {"recipe": "crisscross", "size": "tiny", "batch_size": 8, "device": "cpu"}
+QUICK = {"recipe": "crisscross", "size": "tiny", "batch_size": 8, "device": "cpu", "report": False}
 
 
 def ffmpeg(*arguments) -> bytes:

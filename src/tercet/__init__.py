@@ -10,10 +10,18 @@ if TYPE_CHECKING:
     from tercet.api.augmenting import find_policy as find_policy
     from tercet.api.augmenting import preview as preview
     from tercet.api.demonstration import demo as demo
+    from tercet.api.embedding import embed as embed
+    from tercet.api.explaining import explain as explain
+    from tercet.api.exports import export as export
     from tercet.api.footage import batches as batches
     from tercet.api.footage import pack as pack
     from tercet.api.inspection import check as check
+    from tercet.api.labelling import caption as caption
+    from tercet.api.labelling import tag as tag
+    from tercet.api.reports import report as report
     from tercet.api.scoring import evaluate as evaluate
+    from tercet.api.searching import search as search
+    from tercet.api.studying import study as study
     from tercet.api.training import import_weights as import_weights
     from tercet.api.training import pretrain as pretrain
     from tercet.inference.encoder import load as load
@@ -28,9 +36,13 @@ os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 # Imported on first use, so that `tercet --help` does not wait for PyTorch.
 _HOMES = {
     "batches": "api.footage",
+    "caption": "api.labelling",
     "check": "api.inspection",
     "demo": "api.demonstration",
+    "embed": "api.embedding",
     "evaluate": "api.scoring",
+    "explain": "api.explaining",
+    "export": "api.exports",
     "find_policy": "api.augmenting",
     "import_weights": "api.training",
     "load": "inference.encoder",
@@ -38,6 +50,10 @@ _HOMES = {
     "pretrain": "api.training",
     "preview": "api.augmenting",
     "read_clip": "media.clip",
+    "report": "api.reports",
+    "search": "api.searching",
+    "study": "api.studying",
+    "tag": "api.labelling",
 }
 __all__ = ["MediaError", "TercetError", "TrainingError"]
 __all__.extend(_HOMES)

@@ -8,13 +8,16 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from tercet import ranks
+
 # Markup is off because messages carry users' file names and labels.
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 _SECONDS_BETWEEN_LINES = 20
 
 
-def say(message: str) -> None:
-    _console.print(message.encode(errors="replace").decode())  # file names need not be valid UTF-8
+def say(message: str, every_rank: bool = False) -> None:
+    if every_rank or ranks.rank() == 0:
+        _console.print(message.encode(errors="replace").decode())  # file names need not be valid UTF-8
 
 
 def size_text(size: float) -> str:
@@ -53,5 +56,6 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Bar]:
         TimeRemainingColumn(),
         TextColumn("{task.fields[note]}", markup=False),
     )
-    with Progress(*columns, console=_console, transient=True, disable=not _console.is_terminal) as display:
+    shown = _console.is_terminal and ranks.rank() == 0
+    with Progress(*columns, console=_console, transient=True, disable=not shown) as display:
         yield Bar(display, title, total, done)

@@ -1,7 +1,8 @@
 """The errors that a user can cause and cure. The command line prints them without a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class TercetError(Exception):
@@ -14,6 +15,15 @@ class MediaError(TercetError):
 
 class TrainingError(TercetError):
     """A run collapsed or turned NaN."""
+
+
+@contextmanager
+def needing(package: str, extra: str) -> Iterator[None]:
+    """Around the import of an optional package."""
+    try:
+        yield
+    except ImportError as error:
+        raise TercetError(f"This needs {package}. Install Tercet with its extra: pip install '.[{extra}]'.") from error
 
 
 def suggest(word: object, choices: Iterable[str]) -> str:

@@ -1,19 +1,34 @@
 """What the machine offers: devices, precision, memory."""
 
+import ctypes
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 import psutil
 import torch
 
+from tercet import ranks
 from tercet.errors import TercetError
 from tercet.parallel import cores
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4  # from glibc's malloc.h
+
 
 def pick_device(name: str | torch.device | None) -> torch.device:
+    """Each rank of a machine takes a GPU of its own; from a list such as "cuda:2,cuda:3", its own entry."""
     if name is None or name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cuda" and ranks.count() > 1:
+        name = f"cuda:{ranks.local_rank()}"
+    names = str(name).split(",")
+    name = names[ranks.local_rank() % len(names)].strip()
     choices = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
     if str(name) not in choices and f"{name}:0" not in choices:
         raise TercetError(f"This machine has no device '{name}'. Choose from: {', '.join(choices)}.")
+    if name.startswith("cuda:") and ranks.count() > 1:
+        torch.cuda.set_device(name)
     return torch.device(name)
 
 
@@ -27,12 +42,33 @@ def has_fast_bf16(device: torch.device) -> bool:
 def memory(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[1]
-    return psutil.virtual_memory().total
+    return psutil.virtual_memory().total // ranks.local_count()
 
 
 def large_empty(shape: tuple[int, ...], device: torch.device) -> torch.Tensor:
     """float32. NumPy asks Linux for huge pages, which makes the first write several times faster."""
     return torch.from_numpy(np.empty(shape, np.float32)) if device.type == "cpu" else torch.empty(shape, device=device)
+
+
+@contextmanager
+def reusing_memory(device: torch.device) -> Iterator[None]:
+    """Keep glibc from handing large blocks back to the system, only to fault them in again at the next step.
+
+    That costs a CPU's training step a tenth to a third of its time. Afterwards the memory is given back.
+    """
+    if device.type != "cpu" or platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_TRIM_THRESHOLD, -1)
+    libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # setting any option stops glibc from raising it by itself
+    libc.mallopt(_M_MMAP_MAX, 0)
+    try:
+        yield
+    finally:
+        libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+        libc.mallopt(_M_MMAP_MAX, 65536)
+        libc.malloc_trim(0)
 
 
 def loader_workers(device: torch.device, asked: int | None) -> int:

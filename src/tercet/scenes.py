@@ -4,12 +4,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import av
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from tercet.console import progress
+from tercet.media.writing import write_clip
 from tercet.parallel import run_all
 from tercet.storage import atomic
 
@@ -95,15 +95,8 @@ def write_scene(job: tuple[Path, str, int]) -> None:
     wave += rng.normal(0, 10 ** rng.uniform(-2.7, -1.5), len(time))
     wave += rng.uniform(0, 0.05) * np.sin(_TURN * rng.uniform(60, 3000) * time)  # the room's hum
     path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic(path) as scratch, av.open(str(scratch), "w", format="mp4") as file:
-        video: Any = file.add_stream("libx264", _FPS, {"preset": "veryfast", "crf": "22", "threads": "1"})
-        video.width, video.height = _WIDTH, _HEIGHT
-        audio: Any = file.add_stream("aac", _RATE, {"aac_coder": "fast"}, layout="mono")
-        for frame in frames:
-            file.mux(video.encode(av.VideoFrame.from_ndarray(frame, "rgb24").reformat(format="yuv420p", threads=1)))
-        sound = av.AudioFrame.from_ndarray(wave.clip(-1, 1).astype(np.float32)[None], "fltp", "mono")
-        sound.sample_rate, sound.pts = _RATE, 0
-        file.mux([*video.encode(None), *audio.encode(sound), *audio.encode(None)])
+    with atomic(path) as scratch:
+        write_clip(str(scratch), "mp4", frames, _FPS, wave, _RATE)
 
 
 def write_scenes(folder: Path, train: int = 45, val: int = 15) -> None:

@@ -1,9 +1,10 @@
 """Writing files so that a crash leaves the old one or the new one, and the place for caches."""
 
+import csv
 import hashlib
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -28,6 +29,18 @@ def atomic(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
+
+
+def write_csv(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+
+    def inert(cell: object) -> object:
+        return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(tuple("=+-@\t\r\n")) else cell
+
+    columns = list(dict.fromkeys(name for row in rows for name in row))
+    with atomic(path) as scratch, scratch.open("w", encoding="utf-8", errors="replace", newline="") as file:
+        table = [columns, *([row.get(name) for name in columns] for row in rows)]
+        csv.writer(file).writerows([inert(cell) for cell in line] for line in table)
 
 
 def cache_folder(kind: str) -> Path:

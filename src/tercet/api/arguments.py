@@ -2,12 +2,16 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
+from tercet.data.inputs import cases_of
+from tercet.data.items import Item
 from tercet.errors import TercetError
 from tercet.recipes.loading import Overrides, load_recipe, merge, parse_overrides
 from tercet.recipes.settings import Recipe, Size
 
 PathLike = str | os.PathLike[str]
+Named = Mapping[str, PathLike] | Sequence[str]
 Classes = PathLike | Sequence[str]
 
 
@@ -16,14 +20,36 @@ def check_workers(workers: int | None) -> None:
         raise TercetError("--workers cannot be negative.")
 
 
+def new_file(out: PathLike, suffixes: Sequence[str] = ()) -> Path:
+    """A place for a command's output, with its folder made."""
+    path = Path(out).expanduser().absolute()
+    if suffixes and path.suffix.lower() not in suffixes:
+        raise TercetError(f"--out must end in {' or '.join(suffixes)}.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
 def requested_recipe(
-    recipe: PathLike,
+    recipe: PathLike | None,
     size: str,
     overrides: Overrides,
     auto: Size,
+    items: Sequence[Item],
     options: Mapping[str, object] | None = None,
+    earlier: Recipe | None = None,
 ) -> Recipe:
-    """`options` are settings that have an argument of their own; None means that it was not given."""
+    """The recipe as it applies to these files. `earlier` is what a run that is being resumed asked for.
+
+    `options` are settings that have an argument of their own; None means that it was not given.
+    """
     given = parse_overrides({key: value for key, value in (options or {}).items() if value is not None})
-    changes = merge(parse_overrides(overrides), given)
-    return load_recipe(recipe, size, changes, auto)
+    changes, cases = merge(parse_overrides(overrides), given), cases_of(items)
+    loaded = load_recipe(recipe or "tercet", size, changes, auto, cases)
+    if loaded.init is None:
+        return loaded
+    from tercet.runs.starting import fitted_to_init, is_from_timm  # which needs PyTorch, as `check` does not
+
+    cases += ["pretrained"] * is_from_timm(loaded.init)
+    loaded = load_recipe(recipe or "tercet", size, changes, auto, cases)
+    networks = fitted_to_init(loaded, earlier if earlier and earlier.init == loaded.init else None)
+    return load_recipe(recipe or "tercet", size, merge(networks, changes), auto, cases)

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from tercet.api.arguments import PathLike
+from tercet.api.reports import report
 from tercet.api.scoring import evaluate
 from tercet.api.training import pretrain
 from tercet.console import say
@@ -16,7 +17,7 @@ from tercet.storage import cache_folder, digest
 def demo(
     data: PathLike | None = None, *, out: PathLike | None = None, minutes: float = 2.5, device: str | None = None
 ) -> dict[str, Any]:
-    """Pretrain a tiny model and score it. Without DATA, it first writes 360 short scenes to learn from."""
+    """Pretrain a tiny model, score it, and write its report. Without DATA, it first writes 360 short scenes to learn from."""
     name = "demo"
     if data is None:
         data = cache_folder("scenes")
@@ -24,10 +25,10 @@ def demo(
         write_scenes(data)
     else:
         name = f"demo-{Path(data).absolute().name}-{digest(str(Path(data).absolute()))[:6]}"
-    result = pretrain(data, out or Path("runs") / name, size="tiny", minutes=minutes, device=device)
+    result = pretrain(data, out or Path("runs") / name, size="tiny", minutes=minutes, report=False, device=device)
     # Without a labelled test part, the verdict's held-out files are the only fair ones to score on.
     catalog = open_catalog(data)
     tested = any(item.labels and item.roles[0] != TRAIN for item in catalog.items)
     modalities = result["modalities"] if tested else []
     scores = {m: evaluate(result["run"], data, modality=m, split=catalog.splits[0], device=device) for m in modalities}
-    return {**result, "data": str(data), "knn": scores}
+    return {**result, "data": str(data), "knn": scores, "report": report(result["run"], device=device)["out"]}

@@ -12,8 +12,8 @@ from tercet.data.catalog import absolute, open_catalog
 from tercet.data.codec import Format
 from tercet.data.corpus import Corpus
 from tercet.data.folders import role_of
-from tercet.data.inputs import default_recipe, fit_inputs, with_classes
-from tercet.data.items import TRAIN, UNUSED, Catalog, Item, Skipped, causes, tell_skipped, usable
+from tercet.data.inputs import fit_inputs, with_classes
+from tercet.data.items import TEST, TRAIN, UNUSED, VAL, Catalog, Item, Skipped, causes, tell_skipped, usable
 from tercet.data.loader import Batch, Loader
 from tercet.data.packing import build_pack, describe_pack, list_packs, pack_if_it_pays
 from tercet.data.scanning import scan
@@ -56,11 +56,22 @@ def divide(catalog: Catalog, split: str | int | None, workers: int | None) -> tu
     return items, lambda item: any(item.overlaps(other) for other in reserved.get(item.fingerprint, ()))
 
 
-def training_footage(catalog: Catalog, recipe: Recipe, workers: int | None, split: str | int | None = None) -> Footage:
-    """The usable files of the training part."""
+def evaluation_files(
+    catalog: Catalog, split: str | int | None, workers: int | None, or_all: bool = False
+) -> tuple[Path, list[Item]]:
+    """The folder, and its scanned validation and test items. With `or_all`, every item if it has no such part."""
+    roles = catalog.roles(catalog.splits[0] if split is None else str(split))
+    items = [item for item, role in zip(catalog.items, roles, strict=True) if role in (VAL, TEST)]
+    return catalog.root, scan(catalog.root, items or catalog.items * or_all, workers)
+
+
+def training_footage(
+    catalog: Catalog, recipe: Recipe, workers: int | None, split: str | int | None = None, alone: bool = True
+) -> Footage:
+    """The usable files of the training part. Unless the dataset is `alone`, it has no say in the recipe's inputs."""
     items, is_reserved = divide(catalog, split, workers)
-    recipe = fit_inputs(recipe, items)
-    items, skipped = usable(items, recipe.modalities, recipe.takes_stills)
+    recipe = fit_inputs(recipe, items) if alone else recipe
+    items, skipped = usable(items, recipe.modalities, recipe.takes_stills, recipe.method.takes_either)
     skipped += [Skipped(item.path, "it is a copy of a validation or test file") for item in filter(is_reserved, items)]
     items = [item for item in items if not is_reserved(item)]
     if recipe.method.kind == "supervised":
@@ -72,8 +83,8 @@ def training_footage(catalog: Catalog, recipe: Recipe, workers: int | None, spli
     if probed or recipe.method.kind == "supervised":
         recipe = with_classes(recipe, items)
     tell_skipped(skipped, "--json")
-    if len(recipe.modalities) == 2 and len(skipped) > len(items):
-        say("To train on files that have only one of the two, add --set sound=null or --set picture=null.")
+    if len(recipe.modalities) == 2 and not recipe.method.takes_either and len(skipped) > len(items):
+        say("The recipe tercet also trains on files that have only one of the two.")
     return Footage(recipe, items, skipped)
 
 
@@ -99,9 +110,7 @@ def pack(
         raise TercetError("Give the folder to pack, or --list or --clear.")
     catalog = open_catalog(data)
     auto = auto_size(pick_device(device), len(catalog.items))
-    footage = training_footage(
-        catalog, requested_recipe(recipe or default_recipe(catalog.items), size, set, auto), workers
-    )
+    footage = training_footage(catalog, requested_recipe(recipe, size, set, auto, catalog.items), workers)
     if (shards := build_pack(catalog.root, footage.items, Format.of(footage.recipe), workers)) is None:
         say("Pictures are quick to read as they are, so there is nothing to pack.")
     packs = [describe_pack(shards.folder)] if shards else []
@@ -128,7 +137,7 @@ def batches(
     catalog, where = open_catalog(data), pick_device(device)
     settings = {"train.batch_size": batch_size, "train.accumulate": 1, "seed": seed}
     auto = auto_size(where, len(catalog.items))
-    footage = training_footage(catalog, requested_recipe(recipe, size, set, auto, settings), None)
+    footage = training_footage(catalog, requested_recipe(recipe, size, set, auto, catalog.items, settings), None)
     shards = pack_if_it_pays(catalog.root, footage.items, footage.recipe, None) if pack else None
     corpus = Corpus(catalog.root, pieces(footage.items, footage.recipe), shards)
     return Loader(footage.recipe, corpus, where, workers).batches()

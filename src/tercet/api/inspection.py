@@ -3,39 +3,53 @@
 from collections import Counter
 from typing import Any
 
-from tercet.api.arguments import PathLike, check_workers
+from tercet.api.arguments import PathLike, check_workers, requested_recipe
 from tercet.data.catalog import all_media
-from tercet.data.inputs import default_recipe, fit_inputs
-from tercet.data.items import Item, obstacle
+from tercet.data.inputs import fit_inputs
+from tercet.data.items import Item, usable
 from tercet.data.scanning import scan
-from tercet.recipes.loading import load_recipe
 
 
-def check(data: PathLike, *, recipe: PathLike | None = None, workers: int | None = None) -> dict[str, Any]:
-    """Describe every media file in DATA, and say whether `recipe` can train on it."""
+def check(
+    data: PathLike, *, recipe: PathLike | None = None, duplicates: PathLike | None = None, workers: int | None = None
+) -> dict[str, Any]:
+    """Describe every media file in DATA, and say whether `recipe` can train on it.
+
+    With `duplicates`, also list the files that show the same footage as one in that folder, which may be DATA itself.
+    """
     check_workers(workers)
-    catalog = all_media(data)
-    settings = load_recipe(recipe or default_recipe(catalog.items))
+    catalog, other = all_media(data), all_media(duplicates) if duplicates else None
+    settings = requested_recipe(recipe, "auto", {"init": None}, "tiny", catalog.items)
     items = scan(catalog.root, catalog.items, workers)
     settings = fit_inputs(settings, items)
 
     def describe(item: Item) -> dict[str, Any]:
-        why_not = obstacle(item, settings.modalities, settings.takes_stills)
+        _, skipped = usable([item], settings.modalities, settings.takes_stills, settings.method.takes_either)
         return {
             "path": item.path,
             "status": item.info.status,
-            "cause": item.info.cause or why_not,
-            "usable": not why_not,
+            "cause": item.info.cause or "".join(cause for _, cause in skipped),
+            "usable": not skipped,
             "duration": item.info.duration,
             "width": item.info.width or None,
             "height": item.info.height or None,
         }
 
     files = [describe(item) for item in items]
-    return {
+    result = {
         "root": str(catalog.root),
         "recipe": settings.name,
         "files": files,
         "counts": dict(Counter(file["status"] for file in files).most_common()),
         "usable": sum(file["usable"] for file in files),
     }
+    if other is None:
+        return result
+    from tercet.data.duplicates import Originals  # which needs PyTorch, as the rest does not
+
+    pairs: dict[frozenset[object], dict[str, str]] = {}
+    originals = Originals([(other.root, scan(other.root, other.items, workers))], workers)
+    for copy in originals.copies_among(catalog.root, items):
+        key = frozenset({catalog.root / copy.item.path, other.root / copy.other.path})
+        pairs.setdefault(key, {"path": copy.item.path, "other": copy.other.path, "cause": copy.cause})
+    return result | {"duplicates": list(pairs.values())}

@@ -7,35 +7,52 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tercet.api.arguments import Classes, PathLike, check_workers
+import torch
+
+from tercet import ranks
+from tercet.api.arguments import Classes, Named, PathLike, check_workers
+from tercet.api.facets import named
+from tercet.api.launching import on_every_device
+from tercet.data.captions import open_captions
 from tercet.data.catalog import existing, open_catalog
 from tercet.data.inputs import mostly_stills
-from tercet.data.items import Item, tell_skipped, usable
+from tercet.data.items import Catalog, Item, tell_skipped, usable
 from tercet.data.scanning import scan
 from tercet.errors import TercetError, suggest
 from tercet.evaluation import frozen
 from tercet.evaluation.bench import TRAINED, UNTRAINED, Bench
+from tercet.evaluation.captioning import caption
 from tercet.evaluation.detecting import detect
 from tercet.evaluation.metrics import Outcome
 from tercet.evaluation.segmenting import segment
-from tercet.evaluation.summary import summarise
+from tercet.evaluation.summary import over_facets, summarise
 from tercet.evaluation.task import make_task
 from tercet.evaluation.trained import classifier
+from tercet.evaluation.zero_shot import zero_shot
 from tercet.hardware import pick_device
 from tercet.inference.encoder import pick_modality
-from tercet.recipes.evaluation import load_evaluation
+from tercet.inference.words import label_space_of
+from tercet.parallel import cores
+from tercet.recipes.evaluation import Evaluation, load_evaluation
 from tercet.recipes.loading import Overrides, without
 from tercet.recipes.settings import Recipe
-from tercet.runs.model_file import Model, load_model
+from tercet.runs.folder import RunFolder
+from tercet.runs.model_file import Model, is_timm, load_model
+
+_WITH_CLASSES = ("knn", "svm", "logistic", "retrieval", "linear", "finetune")
+_PROTOCOLS = (*_WITH_CLASSES, "zero-shot", "caption", "detect", "segment")
+_KEEPING = ("svm", "logistic", "linear", "finetune", "caption", "detect")
 
 
+@on_every_device(by_default=False)
 def evaluate(
     run: PathLike,
-    data: PathLike,
+    data: PathLike | None = None,
     *,
     protocol: str = "knn",
     modality: str | None = None,
     preset: str | None = None,
+    facet: Named = (),
     labels: PathLike | None = None,
     split: str | int | None = None,
     classes: Classes | None = None,
@@ -45,66 +62,111 @@ def evaluate(
     workers: int | None = None,
     device: str | None = None,
 ) -> dict[str, Any]:
-    """`run` is a run folder, its model file, or "timm/NAME". Accuracies are percentages."""
+    """`run` is a run folder, its model file, or "timm/NAME". Accuracies are percentages.
+
+    With `facet` in place of `data`, it scores each of several datasets, and their mean.
+    """
     check_workers(workers)
-    keep = None if out is None else Path(out).expanduser().absolute()
-    protocols: dict[str, Callable[[Bench, str], list[Outcome]]] = {
-        "knn": frozen.knn,
-        "svm": frozen.svm,
-        "logistic": frozen.logistic,
-        "retrieval": frozen.retrieval,
-        "linear": partial(classifier, frozen=True, out=keep),
-        "finetune": partial(classifier, frozen=False, out=keep),
-    }
-    if protocol not in (names := [*protocols, "detect", "segment"]):
-        raise TercetError(f"There is no protocol '{protocol}'. {suggest(protocol, names)}")
-    if keep and protocol not in ("linear", "finetune", "detect"):
-        raise TercetError(f"--out keeps the model that linear, finetune or detect trains, and {protocol} trains none.")
-    settings, where = load_evaluation(protocol, preset, set), pick_device(device)
-    recipe, load = _open(run)
-    settings.applied_to(recipe)  # a mistyped setting should not wait for the scan
+    keep, facets = None if out is None else Path(out).expanduser().absolute(), named(facet, "--facet", "DATA")
+    if protocol not in _PROTOCOLS:
+        raise TercetError(f"There is no protocol '{protocol}'. {suggest(protocol, _PROTOCOLS)}")
+    if keep and protocol not in _KEEPING:
+        raise TercetError(f"--out keeps the model that a protocol trains, and {protocol} trains none. Try logistic.")
+    if (data is None) == (not facets) or (facets and (labels or classes or keep)):
+        raise TercetError("Give either DATA, or --facet NAME=DATA without --labels, --classes and --out.")
+    settings = load_evaluation(protocol, preset, set)
+    if keep and protocol in ("svm", "logistic") and settings.normalise == "unit":
+        raise TercetError("A probe on unit vectors cannot be kept. Add --set normalise=standard.")
+    part = None if split is None else str(split)
+    scorer = _Scorer(*_open(run), protocol, settings, modality, part, keep, control, pick_device(device), workers)
+    settings.applied_to(scorer.recipe)  # a mistyped setting should not wait for the scan
     result = {"protocol": protocol, "preset": preset or "default", "run": keep and str(keep)}
+    if data is None:
+        return result | over_facets({name: scorer.score(path, None, None) for name, path in facets.items()})
+    result |= scorer.score(data, labels, classes)
+    if not is_timm(run):
+        ranks.first(lambda: RunFolder(run).note_evaluation(result | {"data": existing(data).name, "split": part}))
+    return result
 
-    if protocol in ("detect", "segment"):
-        if labels or classes or (split and protocol == "detect") or modality not in (None, "image", "video"):
-            raise TercetError(
-                f"{protocol} scores the picture encoder, and takes its labels and split from DATA's own files."
-            )
-        root, model = existing(data), load([pick_modality(recipe, "image")])
-        if protocol == "detect":
-            return result | {"modality": "image"} | detect(model, root, settings, keep, control, where, workers)
-        return (
-            result
-            | {"modality": "image"}
-            | segment(model, root, settings, None if split is None else str(split), control, where)
+
+@dataclasses.dataclass(frozen=True)
+class _Scorer:
+    recipe: Recipe
+    load: Callable[[Sequence[str]], Model]
+    protocol: str
+    settings: Evaluation
+    modality: str | None
+    split: str | None
+    keep: Path | None
+    control: bool
+    device: torch.device
+    workers: int | None
+
+    def score(self, data: PathLike, labels: PathLike | None, classes: Classes | None) -> dict[str, Any]:
+        if self.protocol in ("detect", "segment"):
+            return {"modality": "image"} | self._dense(existing(data), bool(labels or classes))
+        if self.protocol == "zero-shot":
+            label_space_of(self.load(self.recipe.modalities))
+        if self.protocol == "caption":
+            if classes or self.modality not in (None, "image", "video"):
+                raise TercetError("caption scores the picture encoder, and has no classes.")
+            catalog = open_captions(existing(data), existing(labels) if labels else None)
+        else:
+            catalog = open_catalog(data, labels, classes)
+        if not (labelled := [item for item in catalog.items if item.labels]):
+            raise TercetError(f"{data} has no labels. Sort it into a folder per class, or give --labels a table.")
+        asked = _named_modalities(self.recipe, self.modality or ("video" if self.protocol == "caption" else None))
+        scanned = scan(catalog.root, labelled, self.workers)
+        catalog = dataclasses.replace(catalog, items=scanned + [item for item in catalog.items if not item.labels])
+        # Pictures among videos are their thumbnails, which must not be scored as items of their own.
+        stills = self.modality == "image" or mostly_stills(scanned)
+        modalities = asked or _fitting_modalities(
+            self.recipe, scanned, stills, self.protocol == "retrieval", [*self.settings.pool]
         )
+        return {
+            "modality": "both" if len(modalities) == 2 else "image" if stills else modalities[0],
+            "layout": catalog.layout,
+            "missing": len(catalog.missing),
+            **self._labelled(self.load(modalities), catalog, modalities, stills),
+        }
 
-    catalog = open_catalog(data, labels, classes)
-    if not (labelled := [item for item in catalog.items if item.labels]):
-        raise TercetError(f"{data} has no labels. Sort it into a folder per class, or give --labels a table.")
-    named = _named_modalities(recipe, modality)
-    scanned = scan(catalog.root, labelled, workers)
-    catalog = dataclasses.replace(catalog, items=scanned + [item for item in catalog.items if not item.labels])
-    # Pictures among videos are their thumbnails, which must not be scored as items of their own.
-    stills = modality == "image" or mostly_stills(scanned)
-    modalities = named or _fitting_modalities(recipe, scanned, stills, protocol == "retrieval", [*settings.pool])
-    model = load(modalities)
-    task = make_task(catalog, modalities, stills, None if split is None else str(split), model.trained_on)
-    tell_skipped(task.skipped, "--json")
+    def _labelled(self, model: Model, catalog: Catalog, modalities: list[str], stills: bool) -> dict[str, Any]:
+        settings = self.settings
+        if self.protocol == "zero-shot":
+            readers = cores() if self.workers is None else self.workers
+            return zero_shot(
+                model, catalog, modalities, stills, self.split, settings, self.control, self.device, readers
+            )
+        task = make_task(catalog, modalities, stills, self.split, model.trained_on, settings.per_class)
+        tell_skipped([entry for entry in task.skipped if entry.cause != "it has no label" or not self.keep], "--json")
+        bench = Bench(model, task, modalities, settings, self.device, self.workers, self.control)
+        if self.protocol == "caption":
+            return caption(bench, self.keep)
+        protocols: dict[str, Callable[[Bench, str], list[Outcome]]] = {
+            "knn": frozen.knn,
+            "svm": partial(frozen.linear_probe, logistic=False, out=self.keep),
+            "logistic": partial(frozen.linear_probe, logistic=True, out=self.keep),
+            "retrieval": frozen.retrieval,
+            "linear": partial(classifier, frozen=True, out=self.keep),
+            "finetune": partial(classifier, frozen=False, out=self.keep),
+        }
+        outcomes = {network: protocols[self.protocol](bench, network) for network in bench.methods}
+        return summarise(bench.task, outcomes[TRAINED], outcomes.get(UNTRAINED))
 
-    bench = Bench(model, task, modalities, settings, where, workers, control)
-    outcomes = {network: protocols[protocol](bench, network) for network in bench.methods}
-    return result | {
-        "modality": "both" if len(modalities) == 2 else "image" if stills else modalities[0],
-        "layout": catalog.layout,
-        "missing": len(catalog.missing),
-        **summarise(bench.task, outcomes[TRAINED], outcomes.get(UNTRAINED)),
-    }
+    def _dense(self, root: Path, selected: bool) -> dict[str, Any]:
+        if selected or (self.split and self.protocol == "detect") or self.modality not in (None, "image", "video"):
+            raise TercetError(
+                f"{self.protocol} scores the picture encoder, and takes its labels and split from DATA's own files."
+            )
+        model = self.load([pick_modality(self.recipe, "image")])
+        if self.protocol == "detect":
+            return detect(model, root, self.settings, self.keep, self.control, self.device, self.workers)
+        return segment(model, root, self.settings, self.split, self.control, self.device)
 
 
 def _open(run: PathLike) -> tuple[Recipe, Callable[[Sequence[str]], Model]]:
     """The recipe, and a way to get the model. Of timm's, only the encoders that are needed get fetched."""
-    if not os.fspath(run).startswith("timm/") or Path(run).exists():
+    if not is_timm(run):
         model = load_model(run)
         return model.recipe, lambda modalities: model
     from tercet.runs.pretrained import timm_model, timm_recipe  # timm takes a second to import

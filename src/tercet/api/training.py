@@ -1,41 +1,45 @@
 """The commands that make a run: `pretrain` and `import`."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+import os
+import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from tercet.api.arguments import Classes, PathLike, check_workers, requested_recipe
-from tercet.api.footage import divide, training_footage
+from tercet import ranks
+from tercet.api.arguments import Classes, Named, PathLike, check_workers, requested_recipe
+from tercet.api.facets import all_teachers, chosen_facets, named
+from tercet.api.footage import divide
+from tercet.api.launching import on_every_device
+from tercet.api.planning import Request, make_plan, open_stores
 from tercet.console import say
 from tercet.data.catalog import open_catalog
-from tercet.data.corpus import Corpus
-from tercet.data.inputs import default_recipe
-from tercet.data.items import Catalog, Item
+from tercet.data.corpus import Corpus, Store
+from tercet.data.inputs import mostly_stills
+from tercet.data.items import HELD_OUT
 from tercet.data.loader import Loader
-from tercet.data.packing import pack_if_it_pays
-from tercet.data.shards import Shards
 from tercet.errors import TercetError
-from tercet.evaluation.verdict import Examination, set_aside
+from tercet.evaluation.verdict import Examination
 from tercet.hardware import loader_workers, pick_device
+from tercet.inference.teachers import CachedLessons
 from tercet.methods import build_method
 from tercet.recipes.loading import Overrides, load_recipe, to_yaml
-from tercet.recipes.methods import Backbones
-from tercet.recipes.settings import Recipe
+from tercet.recipes.methods import Backbones, Faceted
 from tercet.runs.folder import Plan, RunFolder
 from tercet.runs.model_file import Model, save_model
 from tercet.runs.released import load_released
+from tercet.runs.starting import starting_model
 from tercet.storage import write_text
 from tercet.train.loop import fit
 from tercet.train.resuming import carry_on
-from tercet.train.sizing import auto_size, make_choices, planned_samples, steps_per_epoch
+from tercet.train.sizing import auto_size, steps_per_epoch
 
 
+@on_every_device(by_default=True)
 def pretrain(
-    data: PathLike,
-    out: PathLike,
+    data: PathLike | None = None,
+    out: PathLike | None = None,
     *,
     recipe: PathLike | None = None,
     size: str = "auto",
@@ -45,7 +49,12 @@ def pretrain(
     batch_size: int | None = None,
     workers: int | None = None,
     seed: int | None = None,
+    init: PathLike | None = None,
+    facet: Named = (),
+    teacher: Named = (),
+    exclude: Sequence[PathLike] = (),
     pack: bool = True,
+    report: bool = True,
     labels: PathLike | None = None,
     split: str | int | None = None,
     classes: Classes | None = None,
@@ -53,82 +62,104 @@ def pretrain(
     device: str | None = None,
 ) -> dict[str, Any]:
     """Train encoders on DATA, and say whether they learned. The same call again resumes the run in `out`."""
+    began = time.perf_counter()
     check_workers(workers)
+    facets, teachers = named(facet, "--facet", "DATA"), named(teacher, "--teacher", "MODEL")
     lengths = {"train.steps": steps, "train.epochs": epochs, "train.minutes": minutes}
+    if out is None or (data is None and not facets):
+        raise TercetError("Give the data to train on, as DATA or as --facet NAME=DATA, and a folder for --out.")
     if sum(length is not None for length in lengths.values()) > 1:
         raise TercetError("Give only one of --steps, --epochs and --minutes.")
-    catalog, run, where = open_catalog(data, labels, classes), RunFolder(out), pick_device(device)
+    if data is None and (labels or classes or split not in (None, HELD_OUT)):
+        raise TercetError("--labels, --split and --classes are about DATA. A facet may be a table: --facet NAME=TABLE.")
+    catalogs = {} if data is None else {"": open_catalog(data, labels, classes)}
+    catalogs |= {name: open_catalog(path) for name, path in facets.items()}
+    run, where = RunFolder(out), pick_device(device)
     with run.claimed():
         plan = run.read_plan()
-        options = {**lengths, "train.batch_size": batch_size, "seed": seed}
-        auto = plan.recipe.size if plan else auto_size(where, len(catalog.items))
-        requested = requested_recipe(recipe or default_recipe(catalog.items), size, set, auto, options)
-        kept = sorted({label for item in catalog.items for label in item.labels}) if classes else []
+        options = {**lengths, "train.batch_size": batch_size, "seed": seed, "init": init and os.fspath(init)}
+        # Beside videos, a facet of pictures only trains a teacher, and so has no say in the recipe's cases.
+        moving = [c for name, c in catalogs.items() if not name or not mostly_stills(c.items)] or catalogs.values()
+        files = [item for catalog in moving for item in catalog.items]
+        auto = plan.recipe.size if plan else auto_size(where, len(files))
+        requested = requested_recipe(recipe, size, set, auto, files, options, plan and plan.requested)
+        excluded = [exclude] if isinstance(exclude, str | os.PathLike) else exclude
+        catalogs = chosen_facets(requested, catalogs, teachers)
+        request = Request(requested, catalogs, teachers, excluded, split, pack, workers, where)
+        kept = sorted({label for item in catalogs[""].items for label in item.labels}) if classes else []
         selection = {
-            "--split": catalog.splits[0] if split is None else str(split),
+            "--split": next(iter(catalogs.values())).splits[0] if split is None else str(split),
             "--classes": ",".join(kept),
             "--labels": Path(labels).name if labels else "",
+            "--teacher": ",".join(teachers),
+            "--exclude": ",".join(sorted(Path(path).name for path in excluded)),
         }
         if plan is None:
-            plan, shards = _begin(catalog, split, requested, where, workers, pack)
-            plan = dataclasses.replace(plan, selection=selection)
+            plan, stores = make_plan(request)
+            run.write_plan(plan := dataclasses.replace(plan, selection=selection))
         else:
-            _check_selection(run, plan, selection, divide(catalog, split, workers)[1])
-            plan = carry_on(run, plan, requested, catalog.root, workers)
+            _check_selection(run, plan, selection, request)
+            roots = {name: catalog.root for name, catalog in catalogs.items()}
+            plan, stored = carry_on(run, plan, requested, roots, workers), plan
             if result := run.read_result(plan):
                 say("This run is finished. To train it further, give a greater --steps, --epochs or --minutes.")
-                return result | {"run": str(run.path)}
-            everything = plan.items + plan.held_out
-            shards = pack_if_it_pays(plan.root, everything, plan.recipe, workers) if pack and plan.packed else None
-        run.write_plan(plan)
-        return _train(run, plan, shards, where, loader_workers(where, workers))
+                return _reported(run, result, request, report and not ranks.first((run.path / "report.html").exists))
+            stores = open_stores(plan if pack else dataclasses.replace(plan, packed=[]), plan.recipe, workers)
+            if plan != stored:
+                run.write_plan(plan)
+        return _reported(run, _train(run, plan, stores, request, began), request, report)
 
 
-def _check_selection(
-    run: RunFolder, plan: Plan, selection: dict[str, str], is_reserved: Callable[[Item], bool]
-) -> None:
+def _reported(run: RunFolder, result: dict[str, Any], request: Request, wanted: bool) -> dict[str, Any]:
+    if wanted:
+        from tercet.reporting.report import write_report  # matplotlib takes a while to import
+
+        workers = loader_workers(request.device, request.workers)
+        ranks.first(lambda: write_report([run], run.path / "report.html", True, request.device, workers))
+    page = run.path / "report.html"
+    return result | {"run": str(run.path), "report": str(page) if page.exists() else None}
+
+
+def _check_selection(run: RunFolder, plan: Plan, selection: dict[str, str], request: Request) -> None:
     for option, now in selection.items():
         if (before := plan.selection.get(option, "")) != now:
             raise TercetError(
                 f"{run.path} holds a run on other files: {option} is '{before[:80]}' there, not '{now[:80]}'. "
                 "Repeat its command to resume it, or give --out a new folder."
             )
-    for item in filter(is_reserved, plan.items):
+    tests = {name: divide(c, request.split_of(name), request.workers)[1] for name, c in request.catalogs.items()}
+    for item in (item for item in plan.items if item.facet in tests and tests[item.facet](item)):
         raise TercetError(
             f"{run.path} trains on {item.path}, which is now a validation or test file. Give --out a new folder."
         )
 
 
-def _begin(
-    catalog: Catalog, split: str | int | None, requested: Recipe, device: torch.device, workers: int | None, pack: bool
-) -> tuple[Plan, Shards | None]:
-    if requested.method.kind == "backbones":
-        raise TercetError(f"The recipe {requested.name} has no loss to train with.")
-    build_method(requested)  # a mistyped backbone should not wait for the scan and the pack
-    recipe, items, skipped = training_footage(catalog, requested, workers, split)
-    train, held = set_aside(items, recipe)
-    if held:
-        say(f"Training on {len(train)} items; {len(held)} more are held out to tell whether it learned.")
-    shards = (
-        pack_if_it_pays(catalog.root, items, recipe, workers, planned_samples(recipe, len(train))) if pack else None
+def _train(run: RunFolder, plan: Plan, stores: dict[str, Store], request: Request, began: float) -> dict[str, Any]:
+    recipe, train, device = plan.recipe, plan.recipe.train, request.device
+    workers, clock = loader_workers(device, request.workers), {"checking and packing": time.perf_counter() - began}
+
+    def start() -> Model:
+        if recipe.init is None and not getattr(recipe.method, "has_words", False):
+            return starting_model(recipe)  # which depends on the recipe alone
+        return dataclasses.replace(run.starting_point(lambda: starting_model(recipe)), recipe=recipe)
+
+    model, lessons = start(), None
+    teachers = all_teachers(plan, request.teachers, device, request.workers)
+    model.trained_on = model.trained_on.union(
+        (item.fingerprint for item in plan.items), *(teacher.trained_on for teacher in teachers.values())
     )
-    corpus, loaders = Corpus(catalog.root, train, shards), loader_workers(device, workers)
-    recipe = make_choices(recipe, len(train), lambda trial: Loader(trial, corpus, device, loaders), device)
-    return Plan(requested, recipe, catalog.root, train, held, skipped, shards is not None), shards
-
-
-def _train(run: RunFolder, plan: Plan, shards: Shards | None, device: torch.device, workers: int) -> dict[str, Any]:
-    def corpus(items: Sequence[Item]) -> Corpus:
-        return Corpus(plan.root, items, shards)
-
-    recipe, train = plan.recipe, plan.recipe.train
-    say(f"{recipe.name}, {recipe.size}: {train.steps} steps of {train.batch_size} on {device} in {train.precision}.")
-    model = Model(recipe, build_method(recipe), frozenset(item.fingerprint for item in plan.items))
-    loader = Loader(recipe, corpus(plan.items), device, workers)
+    if teachers and isinstance(recipe.method, Faceted):
+        lessons = CachedLessons(recipe.method, teachers, stores, plan.items, device, workers)
+        clock["teachers"] = time.perf_counter() - began - sum(clock.values())
+    where = device if ranks.count() == 1 else f"{ranks.count()} ranks of {device.type}"
+    say(f"{recipe.name}, {recipe.size}: {train.steps} steps of {train.batch_size} on {where} in {train.precision}.")
+    loader = Loader(recipe, Corpus(stores, plan.items), device, workers, lessons)
     last = fit(model, loader, steps_per_epoch(recipe, len(plan.items)), run, device)
-    verdict = Examination(model, corpus, device, workers).verdict(plan.items, plan.held_out)
-    save_model(run.model, model)
-    skipped = [*plan.skipped, *loader.lost.items()]
+    trained = time.perf_counter()
+    verdict = Examination(model, start(), stores, device, workers).verdict(plan.items, plan.held_out)
+    run.save_model(model)
+    lost = {path: cause for part in ranks.each(loader.lost) for path, cause in part.items()}
+    skipped = [*plan.skipped, *lost.items()]
     result = {
         "run": str(run.path),
         "recipe": recipe.name,
@@ -137,11 +168,13 @@ def _train(run: RunFolder, plan: Plan, shards: Shards | None, device: torch.devi
         "steps": train.steps,
         "batch_size": train.batch_size,
         "seconds": last["seconds"],
+        "time": clock | {"training": last["seconds"], "the verdict": time.perf_counter() - trained},
         "loss": last["loss"],
         "items": len(plan.items),
         "held_out": len(plan.held_out),
         "skipped": len(skipped),
         "skipped_files": [{"path": path, "cause": cause} for path, cause in skipped],
+        "duplicates": plan.duplicates,
         "verdict": verdict,
     }
     run.write_result(result)

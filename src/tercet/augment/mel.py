@@ -29,10 +29,16 @@ def _filters(sound: Sound) -> NDArray[np.float64]:
 class LogMel(nn.Module):
     window: Tensor
     filters: Tensor
+    basis: Tensor | None
 
-    def __init__(self, sound: Sound) -> None:
+    def __init__(self, sound: Sound, by_matrix: bool = False) -> None:
+        """With `by_matrix` the Fourier transform is a product, which every ONNX runtime does well at any length."""
         super().__init__()
         self._sound = sound
+        basis = (
+            torch.view_as_real(torch.fft.rfft(torch.eye(sound.fft).double())).flatten(1).float() if by_matrix else None
+        )
+        self.register_buffer("basis", basis, persistent=False)
         self.register_buffer("window", torch.hann_window(sound.fft), persistent=False)
         self.register_buffer("filters", torch.from_numpy(_filters(sound)).float(), persistent=False)
 
@@ -40,6 +46,9 @@ class LogMel(nn.Module):
         """[B, samples] to normalised [B, 1, mels, 1 + samples // hop]."""
         sound = self._sound
         frames = functional.pad(wave, (sound.fft // 2,) * 2).unfold(1, sound.fft, sound.hop) * self.window
-        squares = torch.view_as_real(torch.fft.rfft(frames)).square_()
+        if self.basis is None:
+            squares = torch.view_as_real(torch.fft.rfft(frames)).square_()
+        else:
+            squares = (frames @ self.basis).unflatten(2, (-1, 2)).square_()
         power = self.filters @ (squares[..., 0] + squares[..., 1]).transpose(1, 2)
         return power.add_(_FLOOR).log_().sub_(sound.mean).div_(sound.std).unsqueeze(1)

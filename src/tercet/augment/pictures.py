@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import torch
 from numpy.random import Generator
+from numpy.typing import NDArray
 from torch import Tensor
 
 from tercet.augment import colour, policies, spatial, tone
@@ -32,7 +33,9 @@ class PicturePipeline:
             out[part] = x
         return out
 
-    def in_parts(self, clips: Tensor, rng: Generator, total: int | None, first: int) -> Iterator[tuple[slice, Tensor]]:
+    def in_parts(
+        self, clips: Tensor, rng: Generator, total: int | None, first: int, flippable: NDArray[np.bool_] | None = None
+    ) -> Iterator[tuple[slice, Tensor]]:
         """The same, a few clips at a time, for a caller that has a place for them."""
         draws = clips.shape[2] if self._per_frame else 1
 
@@ -48,6 +51,9 @@ class PicturePipeline:
 
         count = (total or len(clips)) * draws
         stages = [stage for step in self._steps for stage in self._draw(step, rng, count, partners)]
+        for stage in stages:
+            if stage.operation is spatial.flip and flippable is not None:
+                stage.chosen[first * draws : (first + len(clips)) * draws] &= flippable.repeat(draws)
         for part in chunks(clips):
             x = run(stages, separate(clips[part]), (first + part.start) * draws)
             yield part, x if draws == 1 else x[:, :, 0].unflatten(0, (-1, draws)).transpose(1, 2)

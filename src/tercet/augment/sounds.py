@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 from numpy.random import Generator
+from numpy.typing import NDArray
 from torch import Tensor
 
 from tercet.augment.mel import LogMel
@@ -57,6 +58,13 @@ def mask_time(x: Tensor, first: Tensor, count: Tensor) -> Tensor:
 
 def mask_frequency(x: Tensor, first: Tensor, count: Tensor) -> Tensor:
     return mask_time(x.transpose(2, 3), first, count).transpose(2, 3)
+
+
+def stretches(x: Tensor, share: float, places: NDArray[np.float64]) -> Tensor:
+    """A `share` of each spectrogram's length, from its own place between 0 and 1."""
+    length = max(round(share * x.shape[3]), 1)
+    frames = torch.from_numpy((places * (x.shape[3] - length + 1)).astype(int)[:, None] + np.arange(length))
+    return x.take_along_dim(frames.to(x.device, non_blocking=True)[:, None, None], 3)
 
 
 class SoundPipeline:

@@ -1,6 +1,7 @@
 """The commands and their options. Each calls the function of the same name."""
 
 import json
+import os
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -8,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 import tercet
+from tercet import ranks
 from tercet.cli import text
 
 app = typer.Typer(
@@ -21,14 +23,28 @@ app = typer.Typer(
 
 Data = Annotated[str, Argument(metavar="DATA", help="A folder of media files, in any arrangement.")]
 OptionalData = Annotated[str | None, Argument(metavar="[DATA]", help="A folder of media files.")]
-Recipe = Annotated[str | None, Option(metavar="NAME|FILE", help="By default crisscross, or mvma for pictures.")]
+Recipe = Annotated[
+    str | None, Option(metavar="NAME|FILE", help="By default tercet, which uses whatever the folder holds.")
+]
 Size = Annotated[str, Option(metavar="auto|tiny|small|paper", help="The size of the model and its input.")]
 Set = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Change a setting; may be repeated.")]
 Workers = Annotated[int | None, Option(help="Processes that read files. By default, as suits the machine.")]
-Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. By default, a GPU if there is one.")]
+Device = Annotated[str | None, Option(help="cpu, cuda, cuda:N, or a list of them. By default, a GPU if there is one.")]
 Labels = Annotated[str | None, Option(metavar="TABLE", help="A table of labels, or a dataset's own lists.")]
-Split = Annotated[str | None, Option(help="One of the dataset's splits or folds; 4+5 joins two test folds.")]
+Split = Annotated[
+    str | None, Option(help="One of the dataset's splits or folds; 4+5 joins two test folds; held-out is for tuning.")
+]
 Classes = Annotated[str | None, Option(metavar="FILE|A,B", help="Keep only these classes.")]
+Facets = Annotated[list[str] | None, Option(metavar="NAME=DATA", help="A labelled dataset; may be repeated.")]
+Teachers = Annotated[
+    list[str] | None, Option(metavar="NAME=MODEL", help="A facet's teacher: a classifier's run, or timm/NAME.")
+]
+Run = Annotated[str, Argument(metavar="RUN", help="A run's folder, or its model file.")]
+Modality = Annotated[str | None, Option(metavar="video|audio|image", help="The encoder to use.")]
+Facet = Annotated[
+    str | None, Option(metavar="NAME", help="Whose head to use. By default, the one that suits the words.")
+]
+Table = Annotated[str | None, Option(metavar="FILE.csv", help="Also write the results as a table.")]
 Seed = Annotated[int | None, Option(help="Decides every random draw.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 
@@ -37,7 +53,8 @@ def _call(function: str, describe: Callable[[dict[str, Any]], str], arguments: d
     """`arguments` are a command's `locals()`. Those left at None keep the function's own defaults."""
     given = {name: value for name, value in arguments.items() if value is not None and name != "as_json"}
     result = getattr(tercet, function)(**given)
-    print(json.dumps(result) if arguments["as_json"] else describe(result))
+    if os.environ.get("RANK", "0") == "0" or not ranks.launched():
+        print(json.dumps(result) if arguments["as_json"] else describe(result))
 
 
 def _show_version(wanted: bool) -> None:
@@ -66,7 +83,15 @@ def demo(
 
 
 @app.command()
-def check(data: Data, recipe: Recipe = None, workers: Workers = None, as_json: Json = False) -> None:
+def check(
+    data: Data,
+    recipe: Recipe = None,
+    duplicates: Annotated[
+        str | None, Option(metavar="OTHER", help="Also list files that show the same footage as one in this folder.")
+    ] = None,
+    workers: Workers = None,
+    as_json: Json = False,
+) -> None:
     """Say which files are usable, and why the others are not."""
     _call("check", text.check, locals())
 
@@ -89,8 +114,8 @@ def pack(
 
 @app.command()
 def pretrain(
-    data: Data,
     out: Annotated[str, Option(metavar="RUN", help="The run's folder. The same command again resumes it.")],
+    data: OptionalData = None,
     recipe: Recipe = None,
     size: Size = "auto",
     steps: Annotated[int | None, Option(help="Train for this many steps.")] = None,
@@ -98,7 +123,14 @@ def pretrain(
     minutes: Annotated[float | None, Option(help="Train for about this long.")] = None,
     batch_size: Annotated[int | None, Option(help="By default, as suits the recipe and the memory.")] = None,
     seed: Seed = None,
+    init: Annotated[str | None, Option(metavar="MODEL", help="Start from an earlier run, or from timm/NAME.")] = None,
+    facet: Facets = None,
+    teacher: Teachers = None,
+    exclude: Annotated[
+        list[str] | None, Option(metavar="DATA", help="Leave out duplicates of its test files; may be repeated.")
+    ] = None,
     pack: Annotated[bool, Option(help="Sample from the fast cache, or straight from the files.")] = True,
+    report: Annotated[bool, Option(help="Write report.html at the end.")] = True,
     labels: Labels = None,
     split: Split = None,
     classes: Classes = None,
@@ -114,12 +146,15 @@ def pretrain(
 @app.command()
 def evaluate(
     run: Annotated[str, Argument(metavar="RUN", help="A run's folder, its model file, or timm/NAME.")],
-    data: Annotated[str, Argument(metavar="DATA", help="Class folders, a known dataset, or a table of labels.")],
+    data: Annotated[
+        str | None, Argument(metavar="[DATA]", help="Class folders, a known dataset, or a table of labels.")
+    ] = None,
     protocol: Annotated[
-        str, Option(help="knn, svm, logistic, linear, finetune, retrieval, detect or segment.")
+        str, Option(help="knn, svm, logistic, linear, finetune, retrieval, zero-shot, caption, detect or segment.")
     ] = "knn",
     modality: Annotated[str | None, Option(metavar="video|audio|image|both", help="The encoder to score.")] = None,
     preset: Annotated[str | None, Option(metavar="NAME", help="A paper's settings for the protocol.")] = None,
+    facet: Facets = None,
     labels: Labels = None,
     split: Split = None,
     classes: Classes = None,
@@ -132,6 +167,149 @@ def evaluate(
 ) -> None:
     """Score an encoder on labelled data, beside the untrained network."""
     _call("evaluate", text.evaluate, locals())
+
+
+@app.command()
+def embed(
+    run: Run,
+    data: Data,
+    out: Annotated[str, Option(metavar="FILE.parquet", help="The same command again does only what is new.")],
+    window: Annotated[
+        float | None, Option(metavar="SECONDS", help="A row for each such stretch, and not each file.")
+    ] = None,
+    modality: Modality = None,
+    workers: Workers = None,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Write the embeddings of DATA as Parquet."""
+    _call("embed", text.embed, locals())
+
+
+@app.command()
+def search(
+    index: Annotated[str, Argument(metavar="FILE.parquet", help="What embed wrote.")],
+    query: Annotated[
+        str, Argument(metavar="QUERY", help="A clip, picture or sound; or text, if the model has facets.")
+    ],
+    top: Annotated[int, Option(help="How many results.")] = 10,
+    modality: Annotated[str | None, Option(metavar="video|audio|image", help="What to look among.")] = None,
+    by: Annotated[str | None, Option(metavar="video|audio|image", help="What to take from the query's file.")] = None,
+    start: Annotated[float, Option(help="Where in the query's file to begin, in seconds.")] = 0.0,
+    end: Annotated[float | None, Option(help="Where to end.")] = None,
+    facet: Facet = None,
+    page: Annotated[
+        str | None, Option(metavar="FILE.html", help="Also write a page on which the results play.")
+    ] = None,
+    run: Annotated[str | None, Option("--run", metavar="RUN", help="The model, if it has moved.")] = None,
+    data: Annotated[str | None, Option("--data", metavar="DATA", help="The folder of files, if it has moved.")] = None,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Find the footage that is most like an example, or a text."""
+    _call("search", text.search, locals())
+
+
+@app.command()
+def tag(
+    run: Annotated[str, Argument(metavar="RUN", help="A run with facets, a fine-tuned run, or a saved probe.")],
+    data: Data,
+    labels: Annotated[
+        str | None, Option(metavar="FILE|A,B", help="Rank these words, and not the model's labels.")
+    ] = None,
+    facet: Facet = None,
+    top: Annotated[int, Option(help="How many labels of each facet.")] = 5,
+    modality: Modality = None,
+    out: Table = None,
+    workers: Workers = None,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Give each file its likeliest labels."""
+    _call("tag", text.tag, locals())
+
+
+@app.command()
+def caption(
+    run: Annotated[str, Argument(metavar="RUN", help="What evaluate --protocol caption --out kept.")],
+    data: Data,
+    out: Table = None,
+    workers: Workers = None,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Describe each video in a sentence."""
+    _call("caption", text.caption, locals())
+
+
+@app.command()
+def explain(
+    run: Run,
+    file: Annotated[str, Argument(metavar="FILE", help="A picture, video or sound.")],
+    out: Annotated[str, Option(metavar="PICTURE", help="A .png or .jpg; or an .mp4 or .webm, with the sound.")],
+    kind: Annotated[str | None, Option(metavar="sound|labels|attention|features", help="What to show.")] = None,
+    modality: Modality = None,
+    start: Annotated[float, Option(help="Where in the file to begin, in seconds.")] = 0.0,
+    seconds: Annotated[float, Option(help="How much of it to show.")] = 10.0,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Show where a model looks in a file."""
+    _call("explain", text.explain, locals())
+
+
+@app.command()
+def report(
+    runs: Annotated[list[str], Argument(metavar="RUN...", help="One run's folder, or several to compare.")],
+    out: Annotated[str | None, Option(metavar="FILE.html", help="By default, in the run's folder.")] = None,
+    media: Annotated[bool, Option(help="Include footage and file names, or make a page that is safe to share.")] = True,
+    workers: Workers = None,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Write one self-contained page about a run, or compare several."""
+    _call("report", text.report, locals())
+
+
+@app.command()
+def export(
+    run: Run,
+    out: Annotated[str, Option(metavar="PATH", help="A folder; or an .onnx file, for one encoder.")],
+    format: Annotated[
+        str, Option(metavar="onnx|timm", help="timm takes back picture backbones that are its own.")
+    ] = "onnx",
+    modality: Modality = None,
+    as_json: Json = False,
+) -> None:
+    """Take the encoders elsewhere, with a model card."""
+    _call("export", text.export, locals())
+
+
+@app.command()
+def study(
+    name: Annotated[str, Argument(metavar="NAME|FILE", help="A study that ships with Tercet, or your own YAML file.")],
+    out: Annotated[str, Option(metavar="DIR", help="The study's folder. The same command again resumes it.")],
+    data: OptionalData = None,
+    size: Size = "auto",
+    steps: Annotated[int | None, Option(help="Train each run for this many steps.")] = None,
+    epochs: Annotated[float | None, Option(help="Train each run for this many epochs.")] = None,
+    minutes: Annotated[float | None, Option(help="Train each run for about this long.")] = None,
+    seeds: Annotated[int | None, Option(help="How many seeds to run each row with.")] = None,
+    rows: Annotated[list[str] | None, Option("--row", metavar="NAME", help="Only this row; may be repeated.")] = None,
+    final: Annotated[
+        bool, Option("--final", help="Score on the test files, and not on held-out training files.")
+    ] = False,
+    facet: Facets = None,
+    teacher: Teachers = None,
+    labels: Labels = None,
+    split: Split = None,
+    set: Set = None,
+    workers: Workers = None,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Train and score a grid of recipes and seeds, into one table and one plot."""
+    _call("study", text.study, locals())
 
 
 @app.command()

@@ -20,9 +20,11 @@ def check(result: Result) -> str:
     flagged = [file for file in result["files"] if not file["usable"] or file["status"] == "partial"]
     lines = [f"{file['path']}: {file['status']}, {file['cause']}" for file in flagged]
     counts = ", ".join(f"{count} {status}" for status, count in result["counts"].items())
-    return "\n".join(
-        [*lines, f"{len(result['files'])} files: {counts}. {result['recipe']} can use {result['usable']}."]
-    )
+    lines.append(f"{len(result['files'])} files: {counts}. {result['recipe']} can use {result['usable']}.")
+    if (pairs := result.get("duplicates")) is not None:
+        lines += ["{path} and {other} have {cause}".format(**pair) for pair in pairs]
+        lines.append(f"{len(pairs)} {'pair' if len(pairs) == 1 else 'pairs'} of duplicates.")
+    return "\n".join(lines)
 
 
 def pack(result: Result) -> str:
@@ -41,7 +43,8 @@ def pretrain(result: Result) -> str:
         for s in verdict["scores"]
     ]
     table = [_table([["held-out score (%)", "trained", "untrained", "gain", ""], *rows])] if rows else []
-    return "\n".join([verdict["summary"], *table, f"The run is in {result['run']}."])
+    page = "; open its report.html to see more" * bool(result["report"])
+    return "\n".join([verdict["summary"], *table, f"The run is in {result['run']}{page}."])
 
 
 def evaluate(result: Result) -> str:
@@ -70,6 +73,53 @@ def demo(result: Result) -> str:
     ]
     table = ["k-NN accuracy on the test files:", _table([["%", "trained", "95% interval", "untrained"], *rows])]
     return "\n".join([pretrain(result), *(table if rows else [])])
+
+
+def embed(result: Result) -> str:
+    return "{out} has {rows} rows for {files} files. {embedded} were embedded now, and {skipped} skipped.".format(
+        **result
+    )
+
+
+def search(result: Result) -> str:
+    rows = [
+        [f"{row['score']:.3f}", f"{row['start']:.1f} to {row['end']:.1f} s" if row["end"] else "", row["path"]]
+        for row in result["results"]
+    ]
+    return _table([["score", "time", "file"], *rows]) + f"\nThey play in {result['page']}." * bool(result["page"])
+
+
+def tag(result: Result) -> str:
+    lines = []
+    for file in result["files"]:
+        by_facet: dict[str, list[str]] = {}
+        for entry in file["labels"]:
+            by_facet.setdefault(entry["facet"], []).append(f"{entry['label']} {entry['score']:.0%}")
+        lines += [file["path"], *(f"  {facet}: {', '.join(labels)}" for facet, labels in sorted(by_facet.items()))]
+    return f"Wrote the tags of {len(result['files'])} files to {result['out']}." if result["out"] else "\n".join(lines)
+
+
+def caption(result: Result) -> str:
+    return "\n".join("{path}: {caption}".format(**file) for file in result["files"])
+
+
+def explain(result: Result) -> str:
+    return "\n".join([f"Drew in {result['out']}:", *(f"  {title}" for title in result["titles"])])
+
+
+def report(result: Result) -> str:
+    return f"The report is {result['out']}. It contains {'' if result['media'] else 'no '}footage."
+
+
+def export(result: Result) -> str:
+    gap = max(encoder["difference"] for encoder in result["encoders"].values())
+    return "\n".join(
+        [f"Exported, and checked to agree with PyTorch within {gap:.0e}:", *(f"  {f}" for f in result["files"])]
+    )
+
+
+def study(result: Result) -> str:
+    return "{table}\nScored on {scored_on}. results.md, results.csv and results.png are in {out}.".format(**result)
 
 
 def preview(result: Result) -> str:

@@ -107,17 +107,20 @@ def _tell_coverage(catalog: Catalog, media: Sequence[str]) -> None:
     say("; ".join(parts) + ".")
 
 
-def _only(catalog: Catalog, classes: PathLike | Sequence[str]) -> Catalog:
-    """`classes` is a list of names, a file with one on each line, or names between commas."""
+def listed_names(names: PathLike | Sequence[str]) -> list[str]:
+    """From a list of names, a file with one on each line, or names between commas."""
+    if isinstance(names, str | os.PathLike):
+        is_file = os.path.isfile(names) or os.fspath(names).lower().endswith(_TABLES)  # noqa: PTH113
+        names = read_text(existing(names)).splitlines() if is_file else os.fspath(names).split(",")
+    return [name.strip() for name in names if name.strip()]
 
+
+def _only(catalog: Catalog, classes: PathLike | Sequence[str]) -> Catalog:
     def plain(name: str) -> str:
         return re.sub(r"[\s_]+", " ", fold(name)).strip()
 
-    if isinstance(classes, str | os.PathLike):
-        is_file = os.path.isfile(classes) or os.fspath(classes).lower().endswith(_TABLES)  # noqa: PTH113
-        classes = read_text(existing(classes)).splitlines() if is_file else os.fspath(classes).split(",")
     present = {label for item in catalog.items + catalog.missing for label in item.labels}
-    wanted = {plain(name): name.strip() for name in classes if name.strip()}
+    wanted = {plain(name): name for name in listed_names(classes)}
     kept = {label for label in present if plain(label) in wanted}
     unknown = [name for key, name in wanted.items() if key not in set(map(plain, kept))]
     if not kept or unknown:

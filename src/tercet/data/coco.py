@@ -17,10 +17,11 @@ from torch.nn import functional
 
 from tercet.console import say
 from tercet.data.items import Item, Skipped
-from tercet.data.loader import item_at
+from tercet.data.loader import my_parts
+from tercet.data.sampling import item_at
 from tercet.data.scanning import scan
 from tercet.data.workers import in_workers
-from tercet.errors import MediaError, TercetError
+from tercet.errors import MediaError, TercetError, needing
 from tercet.media.still import open_still
 from tercet.recipes.methods import Detect
 from tercet.recipes.settings import Recipe
@@ -54,10 +55,8 @@ class Coco:
     """One part of a dataset, less the pictures that cannot be read."""
 
     def __init__(self, root: Path, part: str, workers: int | None) -> None:
-        try:
+        with needing("pycocotools", "detection"):
             from pycocotools.coco import COCO
-        except ImportError as error:
-            raise TercetError("Detection needs pycocotools. Install Tercet with its extra: '.[detection]'.") from error
         self.root, (self.annotations, folder) = root, _find(root, part)
         try:
             self.index: Any = COCO()
@@ -160,7 +159,7 @@ def augmented(sample: Sample, settings: Detect, rng: np.random.Generator) -> Sam
 
 def _read(recipe: Recipe, coco: Coco, job: tuple[int, int]) -> Sample | Skipped:
     assert recipe.method.kind == "detect"
-    place = item_at(recipe, len(coco.items), *job)
+    place = item_at(recipe, [range(len(coco.items))], *job)
     try:
         return augmented(
             coco.sample(place, recipe.method.masks), recipe.method, np.random.default_rng([recipe.seed, *job])
@@ -177,13 +176,12 @@ class DetectionLoader:
         self.waited = 0.0
 
     def batches(self, first_step: int = 0) -> Generator[Any, None, None]:
-        train, device = self._recipe.train, self._device
-        assert train.batch_size
-        jobs = ((step, place) for step in itertools.count(first_step) for place in range(train.batch_size))
+        parts, device = my_parts(self._recipe.train), self._device
+        jobs = ((step, place) for step in itertools.count(first_step) for part in parts for place in part)
         reads = in_workers(functools.partial(_read, self._recipe, self._coco), jobs, self._workers, device)
         while True:
             began = time.perf_counter()
-            samples = list(_readable(list(itertools.islice(reads, train.batch_size // train.accumulate))))
+            samples = list(_readable(list(itertools.islice(reads, len(parts[0])))))
             self.waited += time.perf_counter() - began
             if not samples:
                 raise TercetError(f"A whole batch could not be read. Check that {self._coco.root} is still in place.")

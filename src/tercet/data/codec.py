@@ -66,13 +66,14 @@ def encode(path: Path, info: Info, segment: int, form: Format) -> dict[str, list
     end = min((segment + 1) * SEGMENT, info.duration)
     coded: dict[str, list[Any]] = {"picture": [], "sound": []}
     with Container(path) as container:
-        if (form.fps and not container.video) or (form.sample_rate and not container.audio):
+        picture, sound = form.fps and info.width, form.sample_rate and info.sound_end
+        if (picture and not container.video) or (sound and not container.audio):
             raise MediaError("it has lost its picture or its sound")
-        if form.fps:
+        if picture:
             first = form.first_frame(segment)
             times = [frame / form.fps for frame in range(first, max(first + 1, math.ceil(end * form.fps)))]
             coded["picture"] = _encode_picture(container, Shot(times, Box(), *form.frame_size(info), True), form)
-        if form.sample_rate:
+        if sound:
             first = segment * SEGMENT * form.sample_rate
             count = max(1, math.ceil(end * form.sample_rate) - first)
             coded["sound"] = _encode_sound(sound_at(container, first, count, form.sample_rate))

@@ -1,9 +1,11 @@
 """A list of items together with the way to read them, made to be shared with worker processes."""
 
-import pickle
-from collections.abc import Iterator, Sequence
+import itertools
+import marshal
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,24 +14,39 @@ from tercet.data.shards import Packed, Shards
 from tercet.media.source import Source, open_source
 
 
+class Store(NamedTuple):
+    """Where one dataset's footage is."""
+
+    root: Path
+    shards: Shards | None = None
+
+
 class Corpus:
-    def __init__(self, root: Path, items: Sequence[Item], shards: Shards | None = None) -> None:
-        self._root, self._shards = root, shards
+    def __init__(self, root: Path | Mapping[str, Store], items: Sequence[Item], shards: Shards | None = None) -> None:
+        """`root` may be a store for each facet, whose items must come one facet after another to be trained on."""
+        self._stores = root if isinstance(root, Mapping) else {item.facet: Store(root, shards) for item in items[:1]}
         # One block of bytes: a forked worker would copy each Python object that it touched.
-        rows = [pickle.dumps(item) for item in items]
+        rows = [marshal.dumps(item.plain()) for item in items]
         self._bytes, self._offsets = b"".join(rows), np.cumsum([0, *map(len, rows)])
+        self.facets: dict[str, range] = {}
+        first = 0
+        for name, group in itertools.groupby(item.facet for item in items):
+            self.facets[name] = range(first, first := first + len(list(group)))
 
     def __len__(self) -> int:
         return len(self._offsets) - 1
 
     def __getitem__(self, index: int) -> Item:
-        item: Item = pickle.loads(self._bytes[self._offsets[index] : self._offsets[index + 1]])
-        return item
+        return Item.of(marshal.loads(self._bytes[self._offsets[index] : self._offsets[index + 1]]))
+
+    def path(self, item: Item) -> Path:
+        return self._stores[item.facet].root / item.path
 
     @contextmanager
     def open(self, item: Item) -> Iterator[Source]:
-        if self._shards is None or item.info.still or item.frame_rate:
-            with open_source(self._root / item.path, item.info, item.frame_rate) as source:
+        shards = self._stores[item.facet].shards
+        if shards is None or item.info.still or item.frame_rate:
+            with open_source(self.path(item), item.info, item.frame_rate) as source:
                 yield source
         else:
-            yield Packed(self._shards, self._root / item.path, item)
+            yield Packed(shards, self.path(item), item)

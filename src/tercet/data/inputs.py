@@ -1,34 +1,53 @@
 """Fitting a recipe to what the files hold."""
 
+from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 
 from tercet.console import say
-from tercet.data.items import Item, obstacle, usable
+from tercet.data.items import Item, offered
 from tercet.errors import TercetError
+from tercet.media.probe import is_sound
 from tercet.media.still import is_still
 from tercet.recipes.loading import without
 from tercet.recipes.settings import Recipe
 
+_RARE = 0.05  # an input that fewer files have would be learned by heart, at the cost of half of every step
+
 
 def mostly_stills(items: Sequence[Item]) -> bool:
     """Up to half of a folder of videos may be their thumbnails, so it takes more than that."""
-    return sum(is_still(Path(item.path)) for item in items) > 0.75 * len(items)
+    return sum(is_still(item.path) for item in items) > 0.75 * len(items)
 
 
-def default_recipe(items: Sequence[Item]) -> str:
-    return "mvma" if mostly_stills(items) else "crisscross"
+def cases_of(items: Sequence[Item]) -> list[str]:
+    """Which of a recipe's `cases` the files' names suggest."""
+    if mostly_stills(items):
+        return ["pictures"]
+    return ["sounds"] * all(is_sound(item.path) or is_still(item.path) for item in items)
 
 
 def fit_inputs(recipe: Recipe, items: Sequence[Item]) -> Recipe:
-    """If no file has both picture and sound, train on whichever is commoner."""
-    if len(recipe.modalities) < 2 or not all(obstacle(item, recipe.modalities, False) for item in items):
+    """Drop the picture or the sound, if the files cannot train it."""
+    if len(recipe.modalities) < 2:
         return recipe
-    pictures, sounds = (len(usable(items, [modality], recipe.takes_stills)[0]) for modality in recipe.modalities)
-    if not pictures + sounds:
-        return recipe
+    counts = Counter(offered(item, recipe.modalities, recipe.takes_stills) for item in items)
+    both = counts[recipe.modalities]
+    pictures, sounds = (both + counts[modality,] for modality in recipe.modalities)
     kept, dropped = ("picture", "sound") if pictures >= sounds else ("sound", "picture")
-    say(f"No file has both picture and sound, so {recipe.name} trains only its {kept} encoder.")
+    if recipe.method.takes_either and min(pictures, sounds) >= max(_RARE * max(pictures, sounds), 1):
+        say(
+            f"{recipe.name} trains picture and sound: {both} files have both, "
+            f"{pictures - both} only a picture, and {sounds - both} only sound."
+        )
+        return recipe
+    if not pictures + sounds or (both and not recipe.method.takes_either):
+        return recipe
+    why = (
+        f"Only {min(pictures, sounds)} files have a usable {dropped}"
+        if recipe.method.takes_either and both
+        else "No file has both picture and sound"
+    )
+    say(f"{why}, so {recipe.name} trains only its {kept} encoder.")
     return without(recipe, dropped)
 
 

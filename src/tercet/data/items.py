@@ -1,17 +1,19 @@
 """Items, the unit that everything trains and scores on, and the catalog that lists them."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tercet.console import say
 from tercet.errors import TercetError, suggest
 from tercet.media.probe import Info
+from tercet.storage import digest
 
 TRAIN, VAL, TEST, UNUSED = "train", "val", "test", "unused"
+HELD_OUT, _HELD_SHARE = "held-out", 0.3
 
 
 class Item(NamedTuple):
@@ -28,6 +30,16 @@ class Item(NamedTuple):
     stamp: str = ""  # changes whenever the file does
     fingerprint: int = 0  # the same for every copy of the file
     info: Info = Info("unscanned")
+    facet: str = ""  # its dataset's name, in a run on several
+
+    def plain(self) -> tuple[Any, ...]:
+        """As nothing but tuples, text and numbers."""
+        return (*self[:-2], tuple(self.info), self.facet)
+
+    @classmethod
+    def of(cls, plain: Sequence[Any]) -> "Item":
+        path, labels, roles, *rest, info, facet = plain
+        return cls._make((path, tuple(labels), tuple(roles), *rest, Info._make(info), facet))
 
     @property
     def source(self) -> str:
@@ -52,7 +64,12 @@ class Catalog:
     missing: list[Item] = field(default_factory=list)  # listed, but not on disk
 
     def roles(self, split: str) -> list[str]:
-        """Each item's role in a split. "4+5" tests on two folds at once, and trains on the others."""
+        """Each item's role in a split. "4+5" tests on two folds at once, and trains on the others.
+
+        "held-out" and "4+5+held-out" are for tuning: they test on some of the training sources, and use nothing else.
+        """
+        if split.lower().endswith(HELD_OUT):
+            return self._for_tuning(self.roles(split[: -len(HELD_OUT)].strip("+ ") or self.splits[0]))
         places = []
         for name in split.split("+"):
             if name.strip() not in self.splits:
@@ -60,6 +77,22 @@ class Catalog:
             places.append(self.splits.index(name.strip()))
         order = (TEST, VAL, UNUSED, TRAIN)
         return [min((item.roles[place] for place in places), key=order.index) for item in self.items]
+
+    def _for_tuning(self, roles: list[str]) -> list[str]:
+        """Names alone decide, so that every command holds out the same sources."""
+        sources = [item.group or item.path for item in self.items]
+        label_of: dict[str, tuple[str, ...]] = {}
+        for source, item, role in zip(sources, self.items, roles, strict=True):
+            if role == TRAIN:
+                label_of[source] = max(label_of.get(source, ()), item.labels[:1])
+        by_class = defaultdict(list)
+        for source in sorted(label_of, key=digest):
+            by_class[label_of[source]].append(source)
+        held = {source for some in by_class.values() for source in some[: round(_HELD_SHARE * len(some))]}
+        return [
+            UNUSED if role != TRAIN else VAL if source in held else TRAIN
+            for source, role in zip(sources, roles, strict=True)
+        ]
 
 
 def obstacle(item: Item, modalities: Sequence[str], stills: bool) -> str:
@@ -87,13 +120,23 @@ def trimmed(item: Item, modalities: Sequence[str]) -> Item:
     return item._replace(start=0.0 if info.still else max(item.start, start), end=min(item.end, end))
 
 
-def usable(items: Iterable[Item], modalities: Sequence[str], stills: bool) -> tuple[list[Item], list[Skipped]]:
+def offered(item: Item, modalities: Sequence[str], stills: bool) -> tuple[str, ...]:
+    """Those of the inputs that it can give."""
+    return tuple(modality for modality in modalities if not obstacle(item, (modality,), stills))
+
+
+def usable(
+    items: Iterable[Item], modalities: Sequence[str], stills: bool, either: bool = False
+) -> tuple[list[Item], list[Skipped]]:
+    """With `either`, one of the inputs is enough."""
     kept, skipped = [], []
     for item in items:
-        if cause := obstacle(item, modalities, stills):
-            skipped.append(Skipped(item.path, cause))
-        else:
+        if not (cause := obstacle(item, modalities, stills)):
             kept.append(trimmed(item, modalities))
+        elif either and (some := offered(item, modalities, stills)):
+            kept.append(trimmed(item, some))
+        else:
+            skipped.append(Skipped(item.path, cause))
     return kept, skipped
 
 

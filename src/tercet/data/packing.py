@@ -36,8 +36,10 @@ def _seconds(item: Item, segment: int) -> float:
 
 
 def _bytes(item: Item, segment: int, form: Format) -> float:
-    pixels = math.prod(form.frame_size(item.info)) * form.fps if form.fps else 0
-    return _seconds(item, segment) * (pixels * _BYTES_PER_PIXEL + form.sample_rate * _BYTES_PER_SAMPLE)
+    pixels = math.prod(form.frame_size(item.info)) * form.fps if form.fps and item.info.width else 0
+    return _seconds(item, segment) * (
+        pixels * _BYTES_PER_PIXEL + bool(item.info.sound_end) * form.sample_rate * _BYTES_PER_SAMPLE
+    )
 
 
 def build_pack(

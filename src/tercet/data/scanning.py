@@ -17,6 +17,7 @@ from tercet.storage import cache_folder, digest, write_text
 
 _VERSION = 1  # of what `probe` finds; a new one makes every file be probed again
 _BLOCK, _BLOCKS = 1 << 16, 32
+HASHED_WHOLE = _BLOCK * _BLOCKS  # bytes
 Finding = tuple[str, int, Info]  # stamp, fingerprint and info
 
 

@@ -1,13 +1,15 @@
 """Cutting long files into items, and holding items out without separating one source's clips."""
 
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from tercet.data.folders import stem
 from tercet.data.items import Item
 from tercet.recipes.settings import Recipe
+from tercet.storage import digest
 
 _PIECE = 10.0  # seconds, the length of a Kinetics or AudioSet clip
 
@@ -22,6 +24,27 @@ def pieces(items: Iterable[Item], recipe: Recipe) -> list[Item]:
             np.linspace(item.start, item.end, max(1, int((item.end - item.start) / length)) + 1).tolist()
         )
     ]
+
+
+def random_clips(items: Iterable[Item], count: int, seconds: float, seed: int) -> list[Item]:
+    """From each long item, `count` clips at random places. A short item stays whole."""
+    clips = []
+    for item in items:
+        if (room := item.end - item.start - seconds) <= 0:
+            clips.append(item)
+            continue
+        starts = item.start + room * np.sort(np.random.default_rng([seed, item.fingerprint]).random(count))
+        clips += [item._replace(start=start, end=start + seconds) for start in starts.tolist()]
+    return clips
+
+
+def of_each_class(items: Sequence[Item], count: int) -> list[int]:
+    """The places of `count` items of each class. Names alone decide, so that training and scoring choose alike."""
+    taken, places = Counter[tuple[str, ...]](), []
+    for place in sorted(range(len(items)), key=lambda place: digest(stem(items[place].path), items[place].start // 1)):
+        taken[label := items[place].labels[:1]] += 1
+        places += [place] * (taken[label] <= count)
+    return sorted(places)
 
 
 def held_out(items: Sequence[Item], share: float, seed: int = 0) -> list[bool]:

@@ -66,7 +66,7 @@ class Tree:
         """Downloaders put the id first, or after a Y."""
         index = defaultdict(list)
         for path in self.media:
-            if is_still(Path(path)):  # a thumbnail
+            if is_still(path):  # a thumbnail
                 continue
             if match := re.fullmatch(r"Y?([\w-]{11})([_.]\d[\d_.]*)?", stem(path)):
                 index[match[1]].append(path)
@@ -82,8 +82,8 @@ class Tree:
         wanted, ranked = _parts(listed), []
         for path in self._by_stem.get(fold(wanted[0]), ()):
             pairs = list(zip(wanted, _parts(path), strict=False))
-            still = is_still(Path(path))
-            if all(fold(a) == fold(b) for a, b in pairs) and not (is_media(listed) and still != is_still(Path(listed))):
+            still = is_still(path)
+            if all(fold(a) == fold(b) for a, b in pairs) and not (is_media(listed) and still != is_still(listed)):
                 same_type = is_media(listed) and listed.rpartition(".")[2].lower() == path.rpartition(".")[2].lower()
                 ranked.append(((len(pairs), same_type, not still, all(a == b for a, b in pairs)), path))
         best = max((rank for rank, _ in ranked), default=None)

@@ -28,8 +28,10 @@ class TrainingViews:
 
     recipe: Recipe
 
-    def read(self, source: Source, item: Item, rng: Generator) -> Views:
-        picture, sound = self.recipe.picture, self.recipe.sound
+    def read(self, source: Source, item: Item, rng: Generator, modalities: Sequence[str]) -> tuple[Views, float]:
+        """The views, and the place of the first one's middle in the item, from 0 to 1."""
+        picture = self.recipe.picture if "video" in modalities else None
+        sound = self.recipe.sound if "audio" in modalities else None
         lengths = [part.seconds for part in (picture, sound) if part]
         count = self.recipe.method.views
         relaxation = self.recipe.relaxation if count == 2 else "none"
@@ -52,7 +54,7 @@ class TrainingViews:
             views = {name: part for name, part in (("video", pixels[:count]), ("local", pixels[count:])) if part}
         if sound:
             views["audio"] = _waves(source, item, starts[-1], sound)
-        return views
+        return views, min((starts[0][0] + lengths[0] / 2) / max(item.end - item.start, 1e-9), 1.0)
 
 
 @dataclass(frozen=True)
@@ -66,25 +68,44 @@ class Windows:
     random: bool = False  # which also augments: sound as its settings say, and pictures by `pipeline`
     pipeline: Pipeline | None = None
     seed: int = 0
+    centred: bool = False  # each in the middle of an equal part of the item, and not from end to end
 
     @classmethod
     def of(cls, recipe: Recipe, modalities: Sequence[str], count: int = 1) -> "Windows":
         picture = recipe.picture if "video" in modalities else None
         return cls(picture, recipe.sound if "audio" in modalities else None, count)
 
-    def read(self, source: Source, item: Item, rng: Generator) -> Views:
-        picture, sound, duration = self.picture, self.sound, item.end - item.start
-        longest = min(max(part.seconds for part in (picture, sound) if part), duration)
+    @property
+    def seconds(self) -> float:
+        return max(part.seconds for part in (self.picture, self.sound) if part)
+
+    @property
+    def values(self) -> int:
+        """How many numbers are read for an item."""
+        pixels = self.crops * 3 * self.picture.frames * self.picture.size**2 if self.picture else 0
+        return self.count * (pixels + (self.sound.samples if self.sound else 0))
+
+    def centres(self, duration: float, rng: Generator | None = None) -> list[float]:
+        longest = min(self.seconds, duration)
+        if self.centred:
+            return [(place + 0.5) / self.count * duration for place in range(self.count)]
         places = np.linspace(0, 1, self.count) if self.count > 1 else np.array([0.5])
-        if self.random:
+        if self.random and rng:
             places = np.sort(rng.random(self.count))
-        centres = (longest / 2 + places * (duration - longest)).tolist()
+        return [longest / 2 + place * (duration - longest) for place in places.tolist()]
+
+    def read(self, source: Source, item: Item, rng: Generator) -> Views:
+        return self.read_at(source, item, self.centres(item.end - item.start, rng), rng)
+
+    def read_at(self, source: Source, item: Item, centres: Sequence[float], rng: Generator | None = None) -> Views:
+        """`centres` count from the item's start."""
+        picture, sound = self.picture, self.sound
         views: Views = {}
         if picture:
             shots = []
             for centre in centres:
                 times = frame_times(item.start, item.end, centre - picture.seconds / 2, picture.frames, picture.fps)
-                if self.random:
+                if self.random and rng:
                     shots.append(_random_shot(picture, item, times, picture.crop_area, picture.size, rng))
                     continue
                 for box in even_boxes(item.info.width / item.info.height, picture.test_crop, self.crops):

@@ -14,7 +14,7 @@ from tercet.data.views import Windows
 from tercet.data.workers import Chunk, read_all, stack
 from tercet.errors import MediaError
 
-_VALUES_PER_CHUNK = 8_000_000
+VALUES_PER_CHUNK = 8_000_000
 
 
 def _read(corpus: Corpus, plan: Windows, indices: range) -> Chunk:
@@ -30,21 +30,25 @@ def _read(corpus: Corpus, plan: Windows, indices: range) -> Chunk:
     return Chunk(stack(samples), kept, failures)
 
 
-def window_batches(corpus: Corpus, plan: Windows, device: torch.device, workers: int) -> Iterator[Chunk]:
-    """Chunks whose views are a model's input, [items, windows, ...]."""
+def input_pipelines(plan: Windows, device: torch.device) -> dict[str, PicturePipeline | SoundPipeline]:
+    """By modality, from what is read to a model's input."""
     pipelines: dict[str, PicturePipeline | SoundPipeline] = {}
-    values = 0
     if picture := plan.picture:
         pipelines["video"] = PicturePipeline(picture, plan.pipeline or {}, device)
-        values += plan.count * plan.crops * 3 * picture.frames * picture.size**2
     if sound := plan.sound:
         pipelines["audio"] = SoundPipeline(sound, sound.augment if plan.random else None, device)
-        values += plan.count * sound.samples
-    size = min(max(1, _VALUES_PER_CHUNK // values), 64)
-    jobs = [range(first, min(first + size, len(corpus))) for first in range(0, len(corpus), size)]
+    return pipelines
+
+
+def window_batches(
+    corpus: Corpus, plan: Windows, device: torch.device, workers: int, share: slice = slice(None)
+) -> Iterator[Chunk]:
+    """Chunks whose views are a model's input, [items, windows, ...]; only a `share` of them, for one of several ranks."""
+    pipelines, size = input_pipelines(plan, device), min(max(1, VALUES_PER_CHUNK // plan.values), 64)
+    jobs = [range(first, min(first + size, len(corpus))) for first in range(0, len(corpus), size)][share]
     reads = read_all(functools.partial(_read, corpus, plan), jobs, workers if len(jobs) > 2 else 0, device)
-    for number, chunk in enumerate(reads):
-        rng = np.random.default_rng([plan.seed, number, 1])
+    for job, chunk in zip(jobs, reads, strict=True):
+        rng = np.random.default_rng([plan.seed, job.start // size, 1])
         inputs = {
             name: pipelines[name](x.flatten(0, 1), rng).unflatten(0, x.shape[:2]) for name, x in chunk.views.items()
         }

@@ -24,6 +24,7 @@ class Chunk(NamedTuple):
     views: dict[str, Tensor]  # each [samples, views, ...]
     items: list[int]
     failures: list[Skipped]
+    draws: Sequence[Any] = ()  # in training, where each sample came from
 
 
 def stack(samples: Sequence[Views]) -> dict[str, Tensor]:

@@ -2,9 +2,10 @@
 
 import dataclasses
 import functools
+import itertools
 import math
-import os
 import shutil
+import uuid
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -14,15 +15,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from tercet import ranks
 from tercet.console import size_text
 from tercet.data.corpus import Corpus
 from tercet.data.items import Item, Skipped
 from tercet.data.views import Windows
 from tercet.errors import TercetError
 from tercet.evaluation.control import control_of
-from tercet.evaluation.keys import weights_digest, windows_digest
 from tercet.evaluation.task import Task
 from tercet.inference.features import extract
+from tercet.inference.keys import weights_digest, windows_digest
 from tercet.models.pooling import pooled
 from tercet.parallel import cores
 from tercet.recipes.evaluation import Evaluation
@@ -78,8 +80,9 @@ class Bench:
             for name in self.methods
             for modality in self.modalities
         }
-        if wanted := {key: path for key, path in paths.items() if not (path.exists() or path in self._partial)}:
-            scratch = {key: path.with_suffix(f".{os.getpid()}.partial") for key, path in wanted.items()}
+        lacking = ranks.either(*(not (path.exists() or path in self._partial) for path in paths.values()))
+        if wanted := dict(itertools.compress(paths.items(), lacking)):
+            scratch = {key: path.with_suffix(f".{uuid.uuid4().hex[:8]}.partial") for key, path in wanted.items()}
             self.task = self.task.without(failures := self._extract(scratch, items, plan))
             # Features with gaps serve only this command: what made a file fail may pass.
             for key, path in wanted.items():

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import torch
 
+from tercet import ranks
 from tercet.data.corpus import Corpus
 from tercet.data.items import Item
-from tercet.data.views import Windows
-from tercet.evaluation.keys import windows_digest
-from tercet.inference.calibration import calibrate, calibration_items
+from tercet.inference.calibration import calibrate, calibration_sample
+from tercet.inference.keys import windows_digest
 from tercet.methods import build_method
 from tercet.recipes.settings import Recipe
-from tercet.runs.model_file import Model, load_model, save_model
+from tercet.runs.model_file import Model, Stored, read, save_model, unpack
 from tercet.storage import cache_folder, digest
 
 
@@ -26,11 +26,14 @@ def control_of(
     workers: int,
 ) -> Model:
     """`recipe`'s network as it was before training, with its batch norm calibrated on inputs as `fed` makes them."""
-    items, plan = calibration_items(items), Windows.of(fed, modalities)
+    items, plan = calibration_sample(fed, modalities, items)
     path = cache_folder("features") / f"{digest(recipe, windows_digest(plan, items))}.safetensors"
-    if path.exists():
-        return load_model(path)
-    model = Model(recipe, build_method(recipe))
-    calibrate([model.method], Corpus(root, items), plan, device, workers)
-    save_model(path, model)
-    return model
+
+    def stored() -> Stored:
+        if not path.exists():
+            model = Model(recipe, build_method(recipe))
+            calibrate([model.method], Corpus(root, items), plan, device, workers)
+            save_model(path, model)
+        return read(path)
+
+    return unpack(ranks.first(stored))

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +18,10 @@ from tercet.errors import TercetError
 from tercet.evaluation.bench import TRAINED, UNTRAINED
 from tercet.evaluation.control import control_of
 from tercet.evaluation.intervals import score_interval
-from tercet.evaluation.keys import weights_digest
 from tercet.evaluation.metrics import Statistic, value
 from tercet.evaluation.task import overlap_warnings
 from tercet.hardware import loader_workers
+from tercet.inference.keys import weights_digest
 from tercet.methods.detection import Detector
 from tercet.recipes.evaluation import Evaluation
 from tercet.recipes.loading import validate
@@ -67,11 +68,11 @@ def detect(
         }
         recipe = validate(Recipe, tree, "the evaluation's settings")
         detector = train_from(
-            start,
+            partial(starts.__getitem__, name),
             recipe,
             root,
             train.items,
-            lambda: lambda chosen: DetectionLoader(chosen, train, device, readers),
+            lambda packed: (partial(DetectionLoader, coco=train, device=device, workers=readers), False),
             out if name == TRAINED else None,
             device,
         )

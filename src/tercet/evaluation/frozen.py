@@ -1,7 +1,8 @@
 """The protocols that work on stored features: k-NN, retrieval, SVM and logistic regression."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -9,10 +10,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from tercet.console import progress
-from tercet.evaluation.bench import Bench
+from tercet.evaluation.bench import TRAINED, Bench
 from tercet.evaluation.intervals import mean_of
 from tercet.evaluation.metrics import Outcome, Statistic, classification, headline
 from tercet.evaluation.neighbours import knn_scores, nearest
+from tercet.evaluation.probes import save_probe
 from tercet.evaluation.solver import CrossEntropy, Design, Loss, SquaredHinge, solve
 from tercet.evaluation.task import Split
 
@@ -87,16 +89,20 @@ class _LinearProbe:
         # From the strongest penalty to the weakest, which is the order for warm starts, and for breaking ties.
         self._sweep = sorted(settings.sweep or (_STRENGTHS if logistic else [1.0]), reverse=logistic)
 
-    def _fits(self, split: Split) -> list[Outcome]:
+    def _solutions(self, train: list[int], sweep: Sequence[float]) -> tuple[Design, Iterator[Tensor]]:
         task, (items, count, _) = self._task, self._windows.shape
-        used = torch.zeros(items).index_fill_(0, torch.tensor(split.train), 1).repeat_interleave(count)
+        used = torch.zeros(items).index_fill_(0, torch.tensor(train), 1).repeat_interleave(count)
         design = Design(self._windows.flatten(0, 1), used, self._settings.normalise == "standard")
         targets = task.targets[:items].repeat_interleave(count, 0).to(self._files.device)
         loss: Loss = CrossEntropy(targets, task.multi_label) if self._logistic else SquaredHinge(targets)
-        costs = [1 / (value * float(used.sum())) if self._logistic else value for value in self._sweep]
+        costs = [1 / (value * float(used.sum())) if self._logistic else value for value in sweep]
+        return design, solve(design, loss, len(task.classes), costs)
+
+    def _fits(self, split: Split) -> list[Outcome]:
+        task, (design, solutions) = self._task, self._solutions(split.train, self._sweep)
         outcomes, tests = [], self._files[split.test]
-        with progress("Fitting", len(costs)) as bar:
-            for weights in solve(design, loss, len(task.classes), costs):
+        with progress("Fitting", len(self._sweep)) as bar:
+            for weights in solutions:
                 outcomes.append(
                     classification(design.scores(weights, tests).cpu(), task.targets[split.test], task.multi_label)
                 )
@@ -117,10 +123,20 @@ class _LinearProbe:
         statistics = outcomes[chosen].statistics | {f"{name}_best_of_sweep_on_test": statistic}
         return Outcome(statistics, outcomes[chosen].scores, self._sweep[chosen])
 
+    def keep(self, bench: Bench, chosen: float | None, out: Path) -> None:
+        """The first split's probe. Where the data has no split, it is fitted again on every labelled item."""
+        split = self._task.splits[0]
+        places = split.train + split.test * self._task.own_split
+        if self._task.own_split:
+            self._windows = self._files[:, None]
+        sweep = self._sweep[: self._sweep.index(chosen) + 1] if chosen is not None else self._sweep
+        design, (*_, weights) = self._solutions(places, sweep)
+        save_probe(bench, places, *design.plain(weights), out)
 
-def svm(bench: Bench, network: str) -> list[Outcome]:
-    return list(map(_LinearProbe(bench, network, logistic=False).score, bench.task.splits))
 
-
-def logistic(bench: Bench, network: str) -> list[Outcome]:
-    return list(map(_LinearProbe(bench, network, logistic=True).score, bench.task.splits))
+def linear_probe(bench: Bench, network: str, *, logistic: bool, out: Path | None) -> list[Outcome]:
+    probe = _LinearProbe(bench, network, logistic)
+    outcomes = list(map(probe.score, bench.task.splits))
+    if out and network == TRAINED:
+        probe.keep(bench, outcomes[0].chosen, out)
+    return outcomes

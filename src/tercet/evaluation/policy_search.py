@@ -17,11 +17,11 @@ from torch import Tensor
 from tercet.augment.pictures import PicturePipeline
 from tercet.console import progress, say
 from tercet.data.corpus import Corpus
+from tercet.data.facts import targets_of
 from tercet.data.items import Item
-from tercet.data.loader import targets_of
 from tercet.data.splitting import held_out
 from tercet.data.views import Windows
-from tercet.errors import TercetError
+from tercet.errors import TercetError, needing
 from tercet.inference.calibration import some
 from tercet.methods.supervised import Supervised
 from tercet.recipes.policy import Name, SubPolicy
@@ -45,10 +45,8 @@ def search(
     workers: int | None,
 ) -> tuple[list[SubPolicy], list[dict[str, float]]]:
     """The sub-policies of each fold's `keep` best candidates, and each fold's losses."""
-    try:
+    with needing("Optuna", "policy"):
         import optuna
-    except ImportError as error:
-        raise TercetError("The search needs Optuna. Install Tercet with its extra: '.[policy]'.") from error
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     policy, losses = [], []
     for fold in range(folds):

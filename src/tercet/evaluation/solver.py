@@ -36,10 +36,13 @@ class Design:
 
     def scores(self, weights: Tensor, features: Tensor | None = None) -> Tensor:
         """[N, K] from weights [D + 1, K], for these features or for others."""
+        matrix, bias = self.plain(weights)
+        return torch.addmm(bias, self.features if features is None else features, matrix)
+
+    def plain(self, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """The matrix [D, K] and the bias [K] that do the same to features that are not standardised."""
         scaled = weights[:-1] * self._scale
-        return torch.addmm(
-            weights[-1:] - self._shift.T @ scaled, self.features if features is None else features, scaled
-        )
+        return scaled, weights[-1] - (self._shift.T @ scaled)[0]
 
     def gradient(self, slopes: Tensor) -> Tensor:
         """The transpose of `scores`."""

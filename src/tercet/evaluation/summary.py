@@ -1,5 +1,6 @@
 """A protocol's outcomes as one result: means over splits, their intervals, and figures per class."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -49,6 +50,32 @@ def summarise(task: Task, trained: Sequence[Outcome], untrained: Sequence[Outcom
         **_by_class(task, trained, tested),
         "warnings": task.warnings,
         "skipped_files": [entry._asdict() for entry in task.skipped],
+    }
+
+
+def over_facets(results: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """Each dataset's headline score, and their mean. The datasets are independent, so their errors add in squares."""
+    own, controls = (
+        {name: next(iter(each[key].values())) for name, each in results.items() if each[key]}
+        for key in ("metrics", "untrained_metrics")
+    )
+    mean = sum(own.values()) / len(own)
+    below, above = (
+        math.hypot(*(each["ci95"][end] - own[n] for n, each in results.items())) / len(own) for end in (0, 1)
+    )
+    controls |= {"mean": sum(controls.values()) / len(controls)} if controls else {}
+    accuracies = all(each["top1"] is not None for each in results.values())
+    return {
+        "modality": " and ".join(dict.fromkeys(each["modality"] for each in results.values())),
+        "top1": mean if accuracies else None,
+        "ci95": [mean - below, mean + above],
+        "untrained_top1": controls.get("mean") if accuracies else None,
+        **{key: sum(each[key] for each in results.values()) for key in ("items", "skipped")},
+        "metrics": own | {"mean": mean},
+        "intervals": {name: each["ci95"] for name, each in results.items()} | {"mean": [mean - below, mean + above]},
+        "untrained_metrics": controls,
+        "warnings": [f"{name}: {warning}" for name, each in results.items() for warning in each["warnings"]],
+        "facets": results,
     }
 
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from tercet.data.facts import targets_of
 from tercet.data.folders import ROLE_NAMES
 from tercet.data.items import TEST, TRAIN, VAL, Catalog, Item, Skipped, causes, obstacle, trimmed
-from tercet.data.loader import targets_of
-from tercet.data.splitting import held_out
+from tercet.data.splitting import held_out, of_each_class
 from tercet.errors import TercetError
 from tercet.evaluation.intervals import FEW_SOURCES
 
@@ -33,6 +33,7 @@ class Task:
     splits: list[Split]
     skipped: list[Skipped]
     warnings: list[str]
+    own_split: bool = False  # the data had none, so one was made up
 
     @property
     def multi_label(self) -> bool:
@@ -64,7 +65,12 @@ class Task:
 
 
 def make_task(
-    catalog: Catalog, modalities: Sequence[str], stills: bool, split: str | None, trained_on: frozenset[int]
+    catalog: Catalog,
+    modalities: Sequence[str],
+    stills: bool,
+    split: str | None,
+    trained_on: frozenset[int],
+    per_class: int = 0,
 ) -> Task:
     """From a scanned catalog. `split` names an official split, or says whether to test on "val" or "test"."""
     part = ROLE_NAMES.get((split or "").lower())
@@ -79,13 +85,17 @@ def make_task(
             kept.append(place)
     if not kept:
         raise TercetError(f"Nothing in {catalog.root} can be scored: {causes(skipped)}.")
-    sides = {}
+    sides, own_split = {}, False
     for name, all_roles in roles.items():
         found = {role: [place for place in kept if all_roles[place] == role] for role in (TRAIN, VAL, TEST)}
         train, test = found[TRAIN], found[part] if part else found[TEST] or found[VAL]
         if not (train and test) and split is None and len(roles) == 1:
-            train, test = _own_split(catalog, train or test)
+            (train, test), own_split = _own_split(catalog, train or test), True
             warnings.append(f"The data has no usable split, so {len(test)} items were set aside to test on.")
+        if per_class:
+            train, test = (
+                [side[p] for p in of_each_class([catalog.items[p] for p in side], per_class)] for side in (train, test)
+            )
         if train and test:
             sides[name] = train, test
         elif len(roles) > 1:
@@ -97,19 +107,25 @@ def make_task(
     )
     renumber = {place: number for number, place in enumerate(order)}
     items = [trimmed(catalog.items[place], modalities) for place in order]
-    classes = sorted({label for item in items for label in item.labels})
-    if len(classes) < 2:
+    captions = catalog.layout == "captions"  # which are no classes
+    classes = [] if captions else sorted({label for item in items for label in item.labels})
+    if len(classes) < 2 and not captions:
         raise TercetError(f"Scoring needs two classes or more, and {catalog.root} has only '{classes[0]}'.")
     splits = [Split(name, *([renumber[place] for place in side] for side in pair)) for name, pair in sides.items()]
-    task = Task(catalog.root, items, classes, targets_of(items, classes), splits, skipped, warnings)
+    task = Task(catalog.root, items, classes, targets_of(items, classes), splits, skipped, warnings, own_split)
     if (sources := len({items[place].source for split in splits for place in split.test})) < FEW_SOURCES:
         warnings.append(f"Warning: the test items come from only {sources} recordings, so the scores say little.")
-    warnings += overlap_warnings([(task.pick(train), task.pick(test)) for _, train, test in splits], trained_on)
+    warnings += overlap_warnings(
+        [(task.pick(train), task.pick(test)) for _, train, test in splits], trained_on, not captions
+    )
     return task
 
 
 def _own_split(catalog: Catalog, places: list[int]) -> tuple[list[int], list[int]]:
-    held = held_out([catalog.items[place] for place in places], _TEST_SHARE)
+    items = [catalog.items[place] for place in places]
+    held = held_out(
+        [item._replace(labels=()) for item in items] if catalog.layout == "captions" else items, _TEST_SHARE
+    )
     if not any(held):
         raise TercetError(f"{catalog.root} has too few separate recordings to split. Give a table with a split column.")
     return [p for p, out in zip(places, held, strict=True) if not out], [
@@ -117,7 +133,9 @@ def _own_split(catalog: Catalog, places: list[int]) -> tuple[list[int], list[int
     ]
 
 
-def overlap_warnings(sides: Iterable[tuple[list[Item], list[Item]]], trained_on: frozenset[int]) -> list[str]:
+def overlap_warnings(
+    sides: Iterable[tuple[list[Item], list[Item]]], trained_on: frozenset[int], by_class: bool = True
+) -> list[str]:
     """What makes a score unfair, from each split's training and test items."""
     found: dict[str, dict[str, None]] = {}
     for train, test in sides:
@@ -128,7 +146,7 @@ def overlap_warnings(sides: Iterable[tuple[list[Item], list[Item]]], trained_on:
                 "are also in the training part, as the same file or a copy": item.fingerprint in files,
                 "share a source with training files": item.group in groups and item.fingerprint not in files,
                 "were used to train this model": item.fingerprint in trained_on,
-                "have a class that no training file has": not labels.issuperset(item.labels),
+                "have a class that no training file has": by_class and not labels.issuperset(item.labels),
             }
             for fault in filter(faults.__getitem__, faults):
                 found.setdefault(fault, {})[item.path] = None

@@ -12,10 +12,10 @@ from tercet.data.corpus import Corpus
 from tercet.data.inputs import with_classes
 from tercet.data.items import Item
 from tercet.evaluation.bench import TRAINED, Bench
-from tercet.evaluation.keys import weights_digest
 from tercet.evaluation.metrics import Outcome, classification, headline
 from tercet.evaluation.task import Split
 from tercet.inference.features import extract
+from tercet.inference.keys import weights_digest
 from tercet.methods.supervised import Supervised
 from tercet.recipes import methods
 from tercet.recipes.loading import validate
@@ -24,7 +24,7 @@ from tercet.runs.model_file import Model
 from tercet.train.downstream import train_classifier
 
 
-def _recipe(bench: Bench, network: str, frozen: bool, rate: float, items: Sequence[Item]) -> Recipe:
+def classifier_recipe(bench: Bench, network: str, frozen: bool, rate: float, items: Sequence[Item]) -> Recipe:
     settings, tree = bench.settings, bench.recipe.model_dump()
     method = methods.Supervised(
         frozen=frozen,
@@ -37,6 +37,7 @@ def _recipe(bench: Bench, network: str, frozen: bool, rate: float, items: Sequen
     tree |= {
         "name": "linear" if frozen else "finetune",
         "seed": settings.seed,
+        "init": None,
         "method": method,
         "picture": picture,
         "sound": bench.recipe.sound if "audio" in bench.modalities else None,
@@ -67,8 +68,8 @@ def classifier(bench: Bench, network: str, *, frozen: bool, out: Path | None) ->
 
     def scores_of(split: Split, rate: float, keep: Path | None = None) -> Tensor:
         items, start = bench.task.pick(split.train), bench.models[network]
-        recipe = _recipe(bench, network, frozen, rate, items)
-        model = train_classifier(start, recipe, bench.task.root, items, keep, bench.device, bench.workers)
+        recipe = classifier_recipe(bench, network, frozen, rate, items)
+        model = train_classifier(lambda: start, recipe, bench.task.root, items, keep, bench.device, bench.workers)
         return _predict(bench, model, split.test)
 
     def outcome(scores: Tensor, split: Split) -> Outcome:

@@ -2,34 +2,43 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tercet.data.corpus import Corpus
-from tercet.data.items import Item
-from tercet.data.loader import targets_of
+from tercet.data.corpus import Corpus, Store
+from tercet.data.facts import targets_of
+from tercet.data.items import Item, obstacle
 from tercet.data.splitting import held_out, held_out_endings, pieces
 from tercet.data.views import Windows
-from tercet.evaluation.intervals import interval, mean_of
+from tercet.evaluation.intervals import interval, mean_of, score_interval
+from tercet.evaluation.metrics import confusion, hits
 from tercet.evaluation.neighbours import knn_scores
-from tercet.inference.calibration import calibrate, calibration_items, some
+from tercet.inference.calibration import calibrate, calibration_sample, some
 from tercet.inference.features import extract
-from tercet.methods import build_method
-from tercet.methods.base import Method
 from tercet.recipes.settings import Recipe
 from tercet.runs.model_file import Model
 
 FEWEST = 6  # held-out sources; with fewer, no gain can be told from luck
-_MOST_HELD, _MOST_NEIGHBOURS = 1000, 2000
+_MOST_HELD, _MOST_NEIGHBOURS, _MOST_CLASSES = 1000, 2000, 200
 _WINDOWS = 4
 _LEVEL, _LEAST_GAIN = 0.98, 1.0  # a stricter level than usual, since several scores get their chance
 _NAMES = {"video": "picture", "audio": "sound"}
 
-Score = tuple[str, list[Tensor], list[str]]  # a name, the trained and untrained results per item, and their sources
+
+class Score(NamedTuple):
+    name: str
+    results: list[Tensor]  # of the trained network and of its start, for each item
+    sources: list[str]
+    more: Mapping[str, Any] = {}
+
+
+class Embedded(NamedTuple):
+    rows: list[Tensor]  # for each network, [items, windows, D]
+    items: list[Item]  # those that could be read
 
 
 def set_aside(items: Sequence[Item], recipe: Recipe) -> tuple[list[Item], list[Item]]:
@@ -58,19 +67,23 @@ def _sources(items: Sequence[Item], chosen: Sequence[bool]) -> int:
 
 
 class Examination:
-    """Calibrates the trained network's batch norm exactly as the control's, so that only their weights differ."""
+    """Calibrates the trained network's batch norm exactly as its start's, so that only their weights differ."""
 
     def __init__(
-        self, model: Model, corpus: Callable[[Sequence[Item]], Corpus], device: torch.device, workers: int
+        self, model: Model, start: Model, stores: Mapping[str, Store], device: torch.device, workers: int
     ) -> None:
-        self._recipe, self._corpus, self._device, self._workers = model.recipe, corpus, device, workers
-        self._methods = [model.method, build_method(model.recipe)]
+        self._recipe, self._stores, self._device, self._workers = model.recipe, stores, device, workers
+        self._methods = [model.method, start.method]
+
+    def _having(self, items: Sequence[Item], modality: str) -> list[Item]:
+        return [item for item in items if not obstacle(item, [modality], item.info.still)]
 
     def verdict(self, trained_on: Sequence[Item], held: Sequence[Item]) -> dict[str, Any]:
-        plan = Windows.of(self._recipe, self._recipe.modalities)
-        calibrate(self._methods, self._corpus(calibration_items(trained_on)), plan, self._device, self._workers)
+        for modality in self._recipe.modalities:
+            items, plan = calibration_sample(self._recipe, [modality], self._having(some(trained_on, 50_000), modality))
+            calibrate(self._methods[: 2 if held else 1], Corpus(self._stores, items), plan, self._device, self._workers)
         results = self._scores(trained_on, some(held, _MOST_HELD)) if held else ()
-        scores = [_compare(*result) for result in results if len(set(result[2])) >= FEWEST]
+        scores = [_compare(*result) for result in results if len(set(result.sources)) >= FEWEST]
         if not scores:
             cause = (
                 f"that takes at least {3 * FEWEST} recordings" if self._recipe.train.hold_out else "none was held out"
@@ -78,61 +91,85 @@ class Examination:
             return {"learned": None, "summary": f"Too few files to tell whether it learned: {cause}.", "scores": []}
         better, worse = ([s["name"] for s in scores if s["outcome"] == outcome] for outcome in ("better", "worse"))
         learned = len(better) > len(worse)
+        control = "the network that it started from" if self._recipe.init else "the untrained network"
         if learned:
-            summary = f"It learned: it beats the untrained network in {len(better)} of {len(scores)} held-out scores."
+            summary = f"It learned: it beats {control} in {len(better)} of {len(scores)} held-out scores."
         else:
             summary = (
-                "It did not learn: on held-out files it is not clearly better than the untrained network. "
+                f"It did not learn: on held-out files it is not clearly better than {control}. "
                 "Train for longer, add files, or try another optimiser.lr."
             )
         return {"learned": learned, "summary": summary, "scores": scores}
 
-    def _embed(self, items: Sequence[Item], plan: Windows) -> tuple[list[dict[str, Tensor]], list[Item]]:
-        """For each network, [items, windows, D] by modality; and the items that could be read."""
-        modalities = self._recipe.modalities
-        networks = {(n, m): (m, method.backbone(m)) for n, method in enumerate(self._methods) for m in modalities}
-        rows, read, _ = extract(networks, self._corpus(items), plan, self._device, self._workers)
-        kept = [item for item, ok in zip(items, read.tolist(), strict=True) if ok]
-        return [{m: rows[n, m][read] for m in modalities} for n in range(2)] if kept else [], kept
+    def _embed(self, items: Sequence[Item], modality: str, augmented: bool = False) -> Embedded:
+        recipe, items = self._recipe, self._having(items, modality)
+        plan = Windows.of(recipe, [modality], 1 if all(item.info.still for item in items) else _WINDOWS)
+        if augmented:
+            pipeline = recipe.pipelines[recipe.picture.augment[0]] if recipe.picture else None
+            plan = dataclasses.replace(plan, count=2 * _WINDOWS, random=True, pipeline=pipeline)
+        networks = {number: (modality, method.backbone(modality)) for number, method in enumerate(self._methods)}
+        rows, read, _ = extract(networks, Corpus(self._stores, items), plan, self._device, self._workers)
+        return Embedded([each[read] for each in rows.values()], list(itertools.compress(items, read.tolist())))
 
     def _scores(self, trained_on: Sequence[Item], held: Sequence[Item]) -> Iterator[Score]:
-        recipe = self._recipe
-        plan = Windows.of(recipe, recipe.modalities, 1 if all(item.info.still for item in held) else _WINDOWS)
-        tests, read = self._embed(held, plan)
-        if not read:
-            return
-        labelled = some([item for item in trained_on if item.labels], _MOST_NEIGHBOURS)
-        classes = {item.labels for item in labelled}
-        if len(classes) > 1 and any(item.labels in classes for item in read):
-            banks, known = self._embed(labelled, plan)
-            for modality in recipe.modalities if known else ():
-                hits = [_knn(t[modality], read, b[modality], known) for t, b in zip(tests, banks, strict=True)]
-                yield f"{_NAMES[modality]} k-NN", hits, [item.source for item in read if item.labels]
+        tests = {modality: self._embed(held, modality) for modality in self._recipe.modalities}
+        # Labels are compared only within their own dataset.
+        labelled = [
+            _within_facet(item) for item in some([item for item in trained_on if item.labels], _MOST_NEIGHBOURS)
+        ]
+        classes, voted = {item.labels for item in labelled}, False
+        for modality, (rows, read) in tests.items():
+            read = [_within_facet(item) for item in read]
+            comparable = len(classes) > 1 and any(item.labels in classes for item in read)
+            if comparable and (banks := self._embed(labelled, modality)).items:
+                voted = True
+                yield _knn(f"{_NAMES[modality]} k-NN", Embedded(rows, read), banks)
         if "cross" in self._methods[0].spaces():
-            pairs = [self._crossed(method, rows) for method, rows in zip(self._methods, tests, strict=True)]
-            yield "picture finds its sound", [_matching(*pair, read) for pair in pairs], [item.source for item in read]
-        # Plain windows would be no test: their colours alone tell recordings apart.
-        pipeline = recipe.pipelines[recipe.picture.augment[0]] if recipe.picture else None
-        tests, read = self._embed(held, dataclasses.replace(plan, count=2 * _WINDOWS, random=True, pipeline=pipeline))
-        for modality in recipe.modalities if read else ():
-            matches = [_matching(rows[modality][:, :_WINDOWS], rows[modality][:, _WINDOWS:], read) for rows in tests]
-            yield f"{_NAMES[modality]} finds another view", matches, [item.source for item in read]
+            yield from self._crossed(tests["video"], tests["audio"])
+        if voted and self._recipe.method.kind in ("mufi", "supervised"):
+            return  # these are meant to tell classes apart, and may rightly forget what tells recordings apart
+        for modality in self._recipe.modalities:
+            # Plain windows would be no test: their colours alone tell recordings apart.
+            rows, read = self._embed(held, modality, augmented=True)
+            matches = [_matching(each[:, :_WINDOWS], each[:, _WINDOWS:], read) for each in rows]
+            yield Score(f"{_NAMES[modality]} finds another view", matches, [item.source for item in read])
 
     @torch.no_grad()
-    def _crossed(self, method: Method, rows: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
-        video, audio = (
-            method.project(name, "cross", x.flatten(0, 1).to(self._device)).cpu().unflatten(0, x.shape[:2])
-            for name, x in rows.items()
-        )
-        return video.mean(1, keepdim=True), audio.mean(1, keepdim=True)
+    def _crossed(self, pictures: Embedded, sounds: Embedded) -> Iterator[Score]:
+        heard = {item: place for place, item in enumerate(sounds.items)}
+        if not (seen := {item: place for place, item in enumerate(pictures.items) if item in heard}):
+            return
+        matches = []
+        for method, *sides in zip(self._methods, pictures.rows, sounds.rows, strict=True):
+            rows = {"video": sides[0][list(seen.values())], "audio": sides[1][[heard[item] for item in seen]]}
+            video, audio = (
+                method.project(name, "cross", x.flatten(0, 1).to(self._device)).cpu().unflatten(0, x.shape[:2])
+                for name, x in rows.items()
+            )
+            matches.append(_matching(video.mean(1, keepdim=True), audio.mean(1, keepdim=True), list(seen)))
+        yield Score("picture finds its sound", matches, [item.source for item in seen])
 
 
-def _knn(rows: Tensor, items: Sequence[Item], bank: Tensor, known: Sequence[Item]) -> Tensor:
-    classes = sorted({label for item in known for label in item.labels})
-    targets = targets_of(known, classes)
-    guesses = knn_scores(rows.mean(1), bank.mean(1), targets).argmax(1).tolist()
-    return torch.tensor(
-        [classes[guess] in item.labels for guess, item in zip(guesses, items, strict=True) if item.labels]
+def _within_facet(item: Item) -> Item:
+    return item._replace(labels=tuple(f"{item.facet}: {label}" for label in item.labels)) if item.facet else item
+
+
+def _knn(name: str, tests: Embedded, banks: Embedded) -> Score:
+    """With the trained network's confusion matrix, if there are not too many classes."""
+    classes = sorted({label for item in (*banks.items, *tests.items) for label in item.labels})
+    known, truth = (targets_of(side.items, classes) for side in (banks, tests))
+    labelled = truth.any(1)
+    votes = [knn_scores(a.mean(1), b.mean(1), known)[labelled] for a, b in zip(tests.rows, banks.rows, strict=True)]
+    more = (
+        {"classes": classes, "confusion": confusion(votes[0], truth[labelled]).tolist()}
+        if len(classes) <= _MOST_CLASSES
+        else {}
+    )
+    return Score(
+        name,
+        [hits(each, truth[labelled]) / 100 for each in votes],
+        [item.source for item in tests.items if item.labels],
+        more,
     )
 
 
@@ -146,7 +183,7 @@ def _matching(queries: Tensor, keys: Tensor, items: Sequence[Item]) -> Tensor:
     return (wins.mean(0) * others).sum(1) / others.sum(1)
 
 
-def _compare(name: str, results: list[Tensor], sources: list[str]) -> dict[str, Any]:
+def _compare(name: str, results: list[Tensor], sources: list[str], more: Mapping[str, Any]) -> dict[str, Any]:
     trained, untrained = (100 * values.double() for values in results)
     low, high = interval(mean_of(trained - untrained), sources, _LEVEL)
     gain = float((trained - untrained).mean())
@@ -157,7 +194,9 @@ def _compare(name: str, results: list[Tensor], sources: list[str]) -> dict[str, 
         "name": name,
         "trained": float(trained.mean()),
         "untrained": float(untrained.mean()),
+        "interval": score_interval(mean_of(trained), sources),
         "gain_interval": [low, high],
         "outcome": outcome,
         "items": len(sources),
+        **more,
     }

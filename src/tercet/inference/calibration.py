@@ -11,7 +11,8 @@ from tercet.data.corpus import Corpus
 from tercet.data.items import Item
 from tercet.data.views import Windows
 from tercet.data.windows import window_batches
-from tercet.methods.base import Method
+from tercet.methods.base import BACKBONE, Method
+from tercet.recipes.settings import Recipe
 
 _RECORDINGS, _PICTURES, _BATCH = 256, 2048, 32
 
@@ -21,9 +22,14 @@ def some(items: Sequence[Item], count: int) -> list[Item]:
     return [items[place] for place in np.random.default_rng(0).permutation(len(items))[:count]]
 
 
-def calibration_items(items: Sequence[Item]) -> list[Item]:
-    """Pictures are cheap to read, so more of them are taken."""
-    return some(items, _PICTURES if all(item.info.still for item in items) else _RECORDINGS)
+def calibration_sample(recipe: Recipe, modalities: Sequence[str], items: Sequence[Item]) -> tuple[list[Item], Windows]:
+    """Pictures are cheap to read, so more are taken. So are more windows for a whitening, which has a matrix to estimate."""
+    if all(item.info.still for item in items):
+        return some(items, _PICTURES), Windows.of(recipe, modalities)
+    plan = Windows.of(recipe, modalities)
+    if any(part and part.backbone.endswith("convnet") for part in (plan.picture, plan.sound)):
+        return some(items, 4 * _RECORDINGS), Windows.of(recipe, modalities, 4)
+    return some(items, _RECORDINGS), plan
 
 
 @torch.no_grad()
@@ -46,9 +52,7 @@ def calibrate(methods: Sequence[Method], corpus: Corpus, plan: Windows, device: 
             norm.train().momentum = size / seen
         for method in methods:
             for modality, x in inputs.items():
-                features = method.backbone(modality)(x)
-                for space in method.spaces():
-                    method.project(modality, space, features)
+                method.encode(modality, x, (BACKBONE, *method.spaces()))
 
     for chunk in window_batches(corpus, plan, device, workers) if norms else ():
         waiting += [chunk.views] if chunk.items else []

@@ -2,26 +2,25 @@
 
 import itertools
 import os
-from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
-from tercet.data.corpus import Corpus
+from tercet.console import progress
 from tercet.data.items import Item
 from tercet.data.scanning import scan
-from tercet.data.views import Windows
 from tercet.errors import MediaError, TercetError, suggest
 from tercet.hardware import pick_device
-from tercet.inference.features import extract
-from tercet.methods.supervised import Supervised
+from tercet.inference.streaming import WINDOWS, stream, stretches, tracks, why_not
+from tercet.methods.base import BACKBONE
 from tercet.parallel import cores
 from tercet.recipes.settings import Recipe
 from tercet.runs.model_file import Model, load_model
 
 PathLike = str | os.PathLike[str]
+Networks = Mapping[str, Callable[[Tensor], Tensor]]
 
 
 def pick_modality(recipe: Recipe, name: str | None) -> str:
@@ -31,6 +30,30 @@ def pick_modality(recipe: Recipe, name: str | None) -> str:
         names = [*recipe.modalities, *["image"] * (recipe.picture is not None)]
         raise TercetError(f"This model has no '{name}' encoder. {suggest(name, names)}")
     return modality
+
+
+def over_files(
+    recipe: Recipe,
+    networks: Networks,
+    root: Path,
+    items: Sequence[Item],
+    windows: int,
+    device: torch.device,
+    workers: int | None,
+) -> Iterator[tuple[Item, dict[str, Tensor] | str]]:
+    """Each scanned item, with the outputs [windows, D] for those of the modalities that it has; or why it has none."""
+    if windows < 1:
+        raise TercetError("`windows` must be at least 1.")
+    wanted = (each for item in items for each in stretches(recipe, item, tracks(item, networks), None, windows))
+    outputs = stream(recipe, networks, root, wanted, device, cores() if workers is None else workers)
+    with progress("Embedding", len(items)) as bar:
+        for item in items:
+            mine = {stretch.modality: out for stretch, out in itertools.islice(outputs, len(tracks(item, networks)))}
+            read = {modality: out for modality, out in mine.items() if isinstance(out, Tensor)}
+            causes = [out for out in mine.values() if isinstance(out, str)]
+            bar.advance()
+            yield item, causes[0] if causes else read or why_not(item, networks)
+    next(outputs, None)  # the ranks meet once more, to see that none has anything left
 
 
 class Encoder:
@@ -44,7 +67,7 @@ class Encoder:
 
     @property
     def spaces(self) -> tuple[str, ...]:
-        return ("backbone", *self._method.spaces())
+        return (BACKBONE, *self._method.spaces())
 
     def backbone(self, modality: str | None = None) -> nn.Module:
         """A plain module in eval mode, from normalised [B, 3, T, H, W] or log-mel [B, 1, mels, frames] to [B, D]."""
@@ -54,8 +77,8 @@ class Encoder:
         self,
         paths: PathLike | Iterable[PathLike],
         modality: str | None = None,
-        space: str = "backbone",
-        windows: int = 10,
+        space: str = BACKBONE,
+        windows: int = WINDOWS,
         workers: int | None = None,
     ) -> Tensor:
         """One row per file, on the CPU: the mean over evenly spaced windows. A short file is looped.
@@ -64,65 +87,21 @@ class Encoder:
         """
         if space not in self.spaces:
             raise TercetError(f"This model has no space '{space}'. {suggest(space, self.spaces)}")
-        items = _scanned(paths, workers)
+        listed = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+        if not listed:
+            raise TercetError("Give at least one file.")
+        items = scan(Path(), [Item(os.fspath(path)) for path in listed], workers, remember=False)
         if modality is None and "audio" in self.modalities and not any(item.info.width for item in items):
             modality = "audio"
-        name = pick_modality(self.recipe, modality)
-
-        def network(x: Tensor) -> Tensor:
-            features: Tensor = self._method.backbone(name)(x)
-            return features if space == "backbone" else self._method.project(name, space, features)
-
-        return self._run({name: network}, items, windows, workers)[name].mean(1)
-
-    @property
-    def labels(self) -> tuple[str, ...]:
-        """A classifier's classes; none for other models."""
-        return self.recipe.method.labels if self.recipe.method.kind == "supervised" else ()
-
-    def predict(
-        self, paths: PathLike | Iterable[PathLike], windows: int = 10, workers: int | None = None
-    ) -> list[dict[str, float]]:
-        """For each file, every class with its probability, best first."""
-        if not isinstance(method := self._method, Supervised):
-            raise TercetError(
-                "This model has no classes. Make one with `tercet evaluate --protocol finetune --out RUN`."
-            )
-        networks = {name: partial(method.logits, name) for name in self.modalities}
-        logits = self._run(networks, _scanned(paths, workers), windows, workers)
-        rows = method.probabilities(list(logits.values())).tolist()
-        return [dict(sorted(zip(self.labels, row, strict=True), key=lambda pair: -pair[1])) for row in rows]
-
-    def _run(
-        self, networks: Mapping[str, Callable[[Tensor], Tensor]], items: list[Item], windows: int, workers: int | None
-    ) -> dict[str, Tensor]:
-        if windows < 1:
-            raise TercetError("`windows` must be at least 1.")
-        for item, modality in itertools.product(items, networks):
-            if item.info.status == "unreadable":
-                raise MediaError(f"Cannot embed {item.path}: {item.info.cause}.")
-            if not (item.info.width if modality == "video" else item.info.has_track):
-                raise MediaError(
-                    f"Cannot embed {item.path}: it has no {'picture' if modality == 'video' else 'sound'}."
-                )
-        plan = Windows.of(self.recipe, list(networks), 1 if all(item.info.still for item in items) else windows)
-        features = extract(
-            {modality: (modality, network) for modality, network in networks.items()},
-            Corpus(Path(), [item._replace(end=item.info.duration) for item in items]),
-            plan,
-            self.device,
-            cores() if workers is None else workers,
-        )
-        for path, cause in features.failures:
-            raise MediaError(f"Cannot embed {path}: {cause}.")
-        return features.rows
-
-
-def _scanned(paths: PathLike | Iterable[PathLike], workers: int | None) -> list[Item]:
-    listed = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-    if not listed:
-        raise TercetError("Give at least one file.")
-    return scan(Path(), [Item(os.fspath(path)) for path in listed], workers, remember=False)
+        name, rows = pick_modality(self.recipe, modality), []
+        for item in (item for item in items if not tracks(item, [name])):
+            raise MediaError(f"Cannot embed {item.path}: {why_not(item, [name])}.")
+        networks = {name: lambda x: self._method.encode(name, x, [space])[0]}
+        for item, outputs in over_files(self.recipe, networks, Path(), items, windows, self.device, workers):
+            if isinstance(outputs, str):
+                raise MediaError(f"Cannot embed {item.path}: {outputs}.")
+            rows.append(outputs[name].mean(0))
+        return torch.stack(rows)
 
 
 def load(run: PathLike, device: str | None = None) -> Encoder:

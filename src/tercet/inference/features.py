@@ -6,11 +6,13 @@ from typing import Generic, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
+from tercet import ranks
 from tercet.console import progress
 from tercet.data.corpus import Corpus
 from tercet.data.items import Skipped
 from tercet.data.views import Windows
 from tercet.data.windows import window_batches
+from tercet.data.workers import Chunk
 
 Key = TypeVar("Key", bound=Hashable)
 Network = tuple[str, Callable[[Tensor], Tensor]]  # a modality, and a function from its windows to [B, D]
@@ -24,6 +26,12 @@ class Features(NamedTuple, Generic[Key]):
     failures: list[Skipped]
 
 
+def in_passes(network: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """[B, D] on the CPU, from passes that are small enough for the device."""
+    parts = x.split(max(1, _VALUES_PER_PASS[x.device.type] // x[0].numel()))
+    return torch.cat([network(part) for part in parts]).float().cpu()
+
+
 @torch.no_grad()
 def extract(
     networks: Mapping[Key, Network],
@@ -33,14 +41,20 @@ def extract(
     workers: int,
     allocate: Callable[[Key, tuple[int, ...]], Tensor] = lambda key, shape: torch.zeros(shape),
 ) -> Features[Key]:
-    """All networks share one decoding of each file."""
+    """All networks share one decoding of each file. Ranks share the work, and each ends with all the rows."""
+
+    def outputs(chunk: Chunk) -> tuple[dict[Key, Tensor], Chunk]:
+        rows = {
+            key: in_passes(network, chunk.views[modality].flatten(0, 1)).unflatten(0, (len(chunk.items), -1))
+            for key, (modality, network) in (networks.items() if chunk.items else ())
+        }
+        return rows, chunk._replace(views={})
+
     features = Features[Key]({}, torch.zeros(len(corpus), dtype=torch.bool), [])
+    chunks = window_batches(corpus, plan, device, workers, slice(ranks.rank(), None, ranks.count()))
     with progress("Embedding", len(corpus)) as bar:
-        for chunk in window_batches(corpus, plan, device, workers):
-            for key, (modality, network) in networks.items() if chunk.items else ():
-                x = chunk.views[modality].flatten(0, 1)
-                parts = x.split(max(1, _VALUES_PER_PASS[device.type] // x[0].numel()))
-                rows = torch.cat([network(part) for part in parts]).float().cpu().unflatten(0, (len(chunk.items), -1))
+        for found, chunk in ranks.in_turn(map(outputs, chunks)):
+            for key, rows in found.items():
                 if key not in features.rows:
                     features.rows[key] = allocate(key, (len(corpus), *rows.shape[1:]))
                 features.rows[key][chunk.items] = rows

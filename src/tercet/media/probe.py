@@ -34,6 +34,11 @@ class Info(NamedTuple):
     still: bool = False
 
 
+def is_sound(path: str) -> bool:
+    """By its name."""
+    return path.rpartition(".")[2].lower() in _SOUNDS.split()
+
+
 def probe(path: Path, frame_rate: float = 0.0) -> Info:
     """Describe a file, or a folder of frames that plays at `frame_rate`."""
     try:

@@ -1,6 +1,7 @@
 """Opening pictures as a viewer shows them: upright, 8-bit RGB, and on white where they are transparent."""
 
 import math
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ MAX_PIXELS = 150_000_000
 SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", ".heic", ".ppm", ".pgm"}
 )
+_ENDINGS = tuple(SUFFIXES)
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM")
 _TURNS = {  # by EXIF's orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -29,8 +31,8 @@ _SIDEWAYS = [_TURNS[orientation] for orientation in (5, 6, 7, 8)]
 _TOO_LARGE = f"it is past the limit of {MAX_PIXELS // 10**6} megapixels"
 
 
-def is_still(path: Path) -> bool:
-    return path.suffix.lower() in SUFFIXES
+def is_still(path: Path | str) -> bool:
+    return os.fspath(path).lower().endswith(_ENDINGS)
 
 
 def frame_files(folder: Path) -> list[Path]:

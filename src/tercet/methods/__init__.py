@@ -3,18 +3,24 @@
 import torch
 
 from tercet.methods.base import Method
+from tercet.methods.captioner import Captioner
 from tercet.methods.crisscross import CrissCross
 from tercet.methods.detection import Detector
 from tercet.methods.dino import Dino
+from tercet.methods.joint import Joint
+from tercet.methods.mufi import Mufi
 from tercet.methods.mvma import Mvma
 from tercet.methods.supervised import Supervised
 from tercet.recipes.settings import Recipe
 
 METHODS: dict[str, type[Method]] = {
     "backbones": Method,
+    "tercet": Joint,
     "crisscross": CrissCross,
+    "mufi": Mufi,
     "mvma": Mvma,
     "dino": Dino,
+    "caption": Captioner,
     "detect": Detector,
     "supervised": Supervised,
 }

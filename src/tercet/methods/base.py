@@ -1,14 +1,18 @@
 """What the loop needs from a method."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from torch import Tensor, nn
 
 from tercet.data.loader import Batch
+from tercet.methods.facets import LabelSpace
 from tercet.models.backbone import Backbone
 from tercet.models.registry import build_backbone
 from tercet.recipes.settings import Recipe
+
+BACKBONE = "backbone"  # the space of the pooled feature
 
 
 class Clock(NamedTuple):
@@ -38,6 +42,13 @@ class Method(nn.Module):
         inputs = {"video": recipe.picture, "audio": recipe.sound}
         self.backbones = nn.ModuleDict({name: build_backbone(part) for name, part in inputs.items() if part})
 
+    @property
+    def words(self) -> LabelSpace:
+        """For a method with facets."""
+        space = self.get_submodule("label_space")
+        assert isinstance(space, LabelSpace)
+        return space
+
     def backbone(self, modality: str) -> Backbone:
         backbone = self.backbones[modality]
         assert isinstance(backbone, Backbone)
@@ -45,6 +56,9 @@ class Method(nn.Module):
 
     def forward(self, batch: Batch) -> Output:
         raise NotImplementedError
+
+    def backbones_changed(self) -> None:
+        """They have been given other weights to start from."""
 
     def before_step(self, clock: Clock) -> None:
         """Called once for each optimiser step, however many parts its batch has. So are the next two."""
@@ -61,4 +75,13 @@ class Method(nn.Module):
 
     def project(self, modality: str, space: str, features: Tensor) -> Tensor:
         """Pooled backbone features [B, D] in one of `spaces`."""
+        raise NotImplementedError
+
+    def encode(self, modality: str, x: Tensor, spaces: Sequence[str]) -> list[Tensor]:
+        """Windows in each of these spaces, which may include the backbone's, from one pass."""
+        features = self.backbone(modality)(x)
+        return [features if space == BACKBONE else self.project(modality, space, features) for space in spaces]
+
+    def logits(self, modality: str, x: Tensor) -> Tensor:
+        """[B, labels], for the labels of the settings' `label_sets`, one set after another."""
         raise NotImplementedError

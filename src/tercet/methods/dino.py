@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from tercet import ranks
 from tercet.methods.base import Clock
 from tercet.methods.momentum import MomentumMethod
 from tercet.recipes import methods
@@ -73,5 +74,5 @@ class Dino(MomentumMethod):
 
     def after_update(self, clock: Clock) -> None:
         super().after_update(clock)
-        self.centre.lerp_(torch.stack(self._means).mean(0), 1 - self._settings.centre_momentum)
+        self.centre.lerp_(ranks.mean(torch.stack(self._means).mean(0)), 1 - self._settings.centre_momentum)
         self._means.clear()

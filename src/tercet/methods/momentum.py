@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from tercet import ranks
 from tercet.data.loader import Batch
 from tercet.methods.base import Clock, Method, Output, cosine
 from tercet.recipes.settings import Recipe
@@ -36,6 +37,9 @@ class MomentumMethod(Method):
             module.training = mode and isinstance(module, _BatchNorm)
         return self
 
+    def backbones_changed(self) -> None:
+        self.target[0].load_state_dict(self.backbone("video").state_dict())
+
     def per_view(self, network: nn.Module, views: Tensor) -> Tensor:
         """Each view has its own batch-norm statistics. Without batch norm, one pass gives the same."""
         if self._has_norms:
@@ -50,7 +54,7 @@ class MomentumMethod(Method):
         loss, terms = self.loss(self.per_view(self.projector, features), targets)
         if self.probe is not None:
             logits, wanted = self.probe(features[: len(targets)].detach()).float(), batch["targets"].float()
-            labelled = wanted.sum().clamp(min=1) * len(logits)
+            labelled = ranks.mean(wanted.sum()).clamp(min=1e-6) * len(logits)
             probe_loss = -(wanted * logits.log_softmax(2)).sum() / labelled
             right = functional.one_hot(logits.argmax(2), wanted.shape[1]) * wanted
             loss, terms = loss + probe_loss, terms | {"probe_accuracy": 100 * right.sum() / labelled}

@@ -49,6 +49,7 @@ class Supervised(Method):
         """From each modality's [items, windows, classes] to [items, classes]. A picture may have several crops."""
         windows = max(part.shape[1] for part in logits)
         total = torch.stack([part.repeat_interleave(windows // part.shape[1], 1) for part in logits]).sum(0)
+        total = total.mean(1, keepdim=True) if self._settings.averages == "logits" else total
         return (total.sigmoid() if self._settings.multi_label else total.softmax(2)).mean(1)
 
     def forward(self, batch: Batch) -> Output:

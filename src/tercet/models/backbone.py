@@ -1,5 +1,7 @@
 """What every backbone offers."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -8,6 +10,7 @@ class Backbone(nn.Module):
     """Takes normalised clips [B, 3, T, H, W] or spectrograms [B, 1, mels, frames], and gives [B, dim]."""
 
     dim: int
+    channels: int  # of the last map
 
     def feature_map(self, x: Tensor) -> Tensor:
         """The last map: [B, C, T', H', W'] or [B, C, mels', frames']."""
@@ -18,7 +21,12 @@ class Backbone(nn.Module):
         return self.feature_map(x)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.feature_map(x).flatten(2).mean(2)
+        return self.map_and_vector(x)[1]
+
+    def map_and_vector(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The last map and the output, from one pass."""
+        maps = self.feature_map(x)
+        return maps, maps.mean(tuple(range(2, maps.ndim)))
 
 
 def channels_last(x: Tensor) -> Tensor:
@@ -39,6 +47,20 @@ def as_frames(x: Tensor) -> Tensor:
     return channels_last(x.transpose(1, 2).flatten(0, 1) if x.ndim == 5 else x)
 
 
+def stacked(x: Tensor, depth: int) -> Tensor:
+    """Clips as [B * T / depth, depth * 3, H, W]: runs of frames, side by side. The last frame fills a short run."""
+    if short := -x.shape[2] % depth:
+        x = torch.cat([x, x[:, :, -1:].expand(-1, -1, short, -1, -1)], 2)
+    return channels_last(x.transpose(1, 2).reshape(-1, 3 * depth, *x.shape[3:]))
+
+
+def along_time(layer: Callable[[Tensor], Tensor], frames: Tensor, clips: int) -> Tensor:
+    """Apply a 2D layer to frames [B * T, C, H, W], seen as [B, C, T, H * W]. In channels-last order nothing is copied."""
+    channels, height, width = frames.shape[1:]
+    y = layer(frames.permute(0, 2, 3, 1).reshape(clips, -1, height * width, channels).permute(0, 3, 1, 2))
+    return y.permute(0, 2, 3, 1).reshape(-1, height, width, y.shape[1]).permute(0, 3, 1, 2)
+
+
 def as_maps(maps: Tensor, x: Tensor) -> Tensor:
     """The maps of `as_frames(x)`, with the time axis that `x` had."""
-    return maps.view(len(x), -1, *maps.shape[1:]).transpose(1, 2) if x.ndim == 5 else maps
+    return maps.view(x.shape[0], -1, *maps.shape[1:]).transpose(1, 2) if x.ndim == 5 else maps

@@ -6,6 +6,8 @@ from tercet.models.backbone import Backbone, channels_last, init_convolutions
 
 
 class Block(nn.Module):
+    foldable = (("spatial1", "norms.0"), ("temporal1", "norms.1"), ("spatial2", "norms.2"))
+
     def __init__(self, inputs: int, width: int, stride: int) -> None:
         super().__init__()
         self.spatial1 = nn.Conv3d(inputs, width, (1, 3, 3), (1, stride, stride), (0, 1, 1), bias=False)
@@ -36,6 +38,7 @@ class R2Plus1D(Backbone):
             first = Block(self.dim, width << stage, 2 if stage else 1)
             self.dim = width << stage
             self.stages.append(nn.Sequential(first, *(Block(self.dim, self.dim, 1) for _ in range(blocks - 1))))
+        self.channels = self.dim
         init_convolutions(self)
 
     def feature_map(self, x: Tensor) -> Tensor:

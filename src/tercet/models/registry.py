@@ -11,6 +11,7 @@ from tercet.recipes.settings import Picture, Sound
 
 PICTURE_BACKBONES: dict[str, Callable[[Picture], Backbone]] = {
     "convnet": lambda picture: ConvNet(3, picture.width, picture.blocks),
+    "motion-convnet": lambda picture: ConvNet(3, picture.width, picture.blocks, min(picture.frames, 2)),
     "r2plus1d": lambda picture: R2Plus1D(picture.width, picture.blocks),
 }
 SOUND_BACKBONES: dict[str, Callable[[Sound], Backbone]] = {
@@ -25,8 +26,12 @@ def build_backbone(settings: Picture | Sound) -> Backbone:
         from tercet.models.timm_backbone import TimmBackbone  # timm takes a second to import
 
         return TimmBackbone(settings)
+    if settings.backbone.startswith("lgd/") and isinstance(settings, Picture):
+        from tercet.models.lgd import Lgd
+
+        return Lgd(settings)
     if settings.backbone not in known:
         raise TercetError(
-            f"{section}.backbone cannot be '{settings.backbone}'. {suggest(settings.backbone, [*known, 'timm/NAME'])}"
+            f"{section}.backbone cannot be '{settings.backbone}'. {suggest(settings.backbone, [*known, 'lgd/resnet50', 'timm/NAME'])}"
         )
     return known[settings.backbone](settings)  # type: ignore[arg-type]

@@ -21,6 +21,7 @@ class SoundResNet(Backbone):
             shortcut = nn.Sequential(nn.Conv2d(inputs, self.dim, 1, 2, bias=False), nn.BatchNorm2d(self.dim))
             first = BasicBlock(inputs, self.dim, 2, shortcut) if stage else BasicBlock(inputs, self.dim)
             self.stages.append(nn.Sequential(first, *(BasicBlock(self.dim, self.dim) for _ in range(blocks - 1))))
+        self.channels = self.dim
         init_convolutions(self)
 
     def feature_map(self, x: Tensor) -> Tensor:

@@ -42,13 +42,13 @@ class TimmBackbone(Backbone):
     def __init__(self, settings: Picture | Sound, pretrained: bool = False) -> None:
         super().__init__()
         pretrained_config(name := settings.backbone.removeprefix("timm/"))
+        self.options = _options(settings, name.partition(".")[0])
         try:
-            self.model: Any = timm.create_model(
-                name, pretrained, num_classes=0, **_options(settings, name.partition(".")[0])
-            )
+            self.model: Any = timm.create_model(name, pretrained, num_classes=0, **self.options)
         except TypeError as error:
             raise TercetError(f"{settings.backbone} does not take these settings: {error}") from error
         self.dim = getattr(self.model, "head_hidden_size", self.model.num_features)
+        self.channels = self.model.num_features
         config = self.model.pretrained_cfg
         fixed = config.get("fixed_input_size") and not getattr(self.model, "dynamic_img_size", False)
         self.fixed_size = tuple(config["input_size"][1:]) if fixed else None  # its input is resized to that
@@ -64,10 +64,20 @@ class TimmBackbone(Backbone):
     def forward(self, x: Tensor) -> Tensor:
         """Plain pictures [B, 3, H, W] will do too."""
         features: Tensor = self.model(self._frames(x))
-        return features.reshape(len(x), -1, self.dim).mean(1)
+        return features.reshape(x.shape[0], -1, self.dim).mean(1)
+
+    @property
+    def _has_plain_map(self) -> bool:
+        return not hasattr(self.model, "patch_embed") and getattr(self.model, "output_fmt", "NCHW") == "NCHW"
+
+    def map_and_vector(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        if not self._has_plain_map:
+            return self.feature_map(x), self(x)
+        maps = as_maps(self.model.forward_features(self._frames(x)), x)
+        return maps, self.model.forward_head(as_frames(maps)).reshape(x.shape[0], -1, self.dim).mean(1)
 
     def feature_map(self, x: Tensor) -> Tensor:
-        if hasattr(self.model, "patch_embed") or getattr(self.model, "output_fmt", "NCHW") != "NCHW":
+        if not self._has_plain_map:
             return as_maps(
                 self.model.forward_intermediates(self._frames(x), indices=1, norm=True, intermediates_only=True)[0], x
             )

@@ -7,7 +7,7 @@ from pydantic import Field
 from tercet.errors import TercetError, suggest
 from tercet.recipes.fields import Count, Natural, Positive, Settings, Share
 from tercet.recipes.loading import HERE, Overrides, merge, overlay, parse_overrides, read_yaml, validate
-from tercet.recipes.methods import Detect, Pool
+from tercet.recipes.methods import Caption, Detect, Pool
 from tercet.recipes.settings import Optimiser, Recipe, Train
 
 
@@ -26,6 +26,7 @@ class Evaluation(Settings):
     pipelines: dict[str, Any] = Field(default_factory=dict)
     pool: dict[Literal["video", "audio"], Pool] = Field(default_factory=dict)
     windows: Count = 10  # evenly spaced over each file, and averaged
+    per_class: Natural = 0  # use only so many training items of each class, and as many test items; 0 for all
     crops: Literal[1, 3] = 1
     seed: Natural = 0
     # knn
@@ -44,10 +45,13 @@ class Evaluation(Settings):
     # detect, which uses `optimiser` and `train` too; and segment
     detector: Detect = Detect()
     propagation: Propagation = Propagation()
+    # caption, which also uses `optimiser` and `train`; and zero-shot
+    captioner: Caption = Caption()
+    facet: str | None = None  # whose head to use; by default, the one whose labels are most like the data's
 
     def applied_to(self, recipe: Recipe) -> Recipe:
         """The recipe, with the input that this evaluation feeds it."""
-        for key in {*self.picture, *self.sound} & {"backbone", "width", "blocks", "patch"}:
+        for key in {*self.picture, *self.sound} & {"backbone", "width", "blocks", "patch", "layout"}:
             raise TercetError(f"An evaluation can change a model's input, but not its {key}.")
         tree = recipe.model_dump()
         changes = {part: getattr(self, part) for part in ("picture", "sound") if tree[part]}
@@ -55,6 +59,8 @@ class Evaluation(Settings):
             changes["picture"] = self.picture | {"frames": 1}
         if tree["picture"]:  # evaluation takes one view of one size
             tree["picture"] |= {"local": None, "augment": tree["picture"]["augment"][:1]}
+        if tree["sound"]:
+            tree["sound"] |= {"local": None, "more_augment": ()}
         tree["pipelines"] = read_yaml(HERE / "pipelines.yaml") | tree["pipelines"]
         return validate(Recipe, merge(tree, changes | {"pipelines": self.pipelines}), "the evaluation's settings")
 

@@ -22,6 +22,12 @@ default:
     optimiser: {name: adamw, lr: 5.0e-4, weight_decay: 5.0e-2}
     train: {largest_batch: 4, epochs: 12, step_range: [200, 100000]}
   segment: {}
+  zero-shot: {}
+  caption:  # small enough for a CPU
+    windows: 8
+    captioner: {width: 128, layers: 2, heads: 4, feed_forward: 256, feature_dropout: 0.2}
+    optimiser: {name: adamw, lr: 1.0e-3, weight_decay: 1.0e-2, warmup_epochs: 1, clip: 1}
+    train: {largest_batch: 64, epochs: 20, step_range: [300, 100000]}
 
 # CrissCross, appendix E and Table S11.
 crisscross-ucf101-8:
@@ -135,6 +141,17 @@ mufi:  # the linear protocol, and fine-tuning on UCF101 and HMDB51
     dropout: 0.9
     optimiser: {name: sgd, nesterov: true, lr: 0.01, warmup_epochs: 1, start_lr: 0.01, clip: 40}
     train: {batch_size: 256, epochs: 64}
+  zero-shot: {}
+  caption:  # the paper gives no settings; these are from its authors' captioning toolkit
+    windows: 50
+    captioner: {rarest: 2}
+    optimiser: {name: adam, lr: 1.0e-4, weight_decay: 0, warmup_epochs: 1, clip_values: 0.1}
+    train: {batch_size: 64, epochs: 50}
+mufi-facets:  # the per-facet table, on the subsets that mufi-six-facets keeps out of training
+  all: *mufi-clips
+  svm: {normalise: unit, sweep: [1.0], per_class: 50}
+mufi-linear:  # the same SVM on all files, at the run's own input size
+  svm: {normalise: unit, sweep: [1.0], windows: 3}
 mufi-kinetics400:
   all: *mufi-clips
   finetune:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from tercet.errors import TercetError, suggest
 from tercet.recipes.fields import Settings
+from tercet.recipes.methods import Paired
 from tercet.recipes.settings import Recipe, Size
 
 Tree = dict[str, Any]
@@ -18,6 +19,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 HERE = Path(__file__).parent
 _PRESETS = HERE / "presets"
+CASES = ("pictures", "sounds", "pretrained")  # a folder of pictures, one of sounds, and a start from timm's weights
 _LENGTHS = ("steps", "epochs", "minutes")
 
 
@@ -26,9 +28,13 @@ def names() -> list[str]:
 
 
 def load_recipe(
-    recipe: str | os.PathLike[str], size: str = "auto", overrides: Overrides = (), auto: Size = "tiny"
+    recipe: str | os.PathLike[str],
+    size: str = "auto",
+    overrides: Overrides = (),
+    auto: Size = "tiny",
+    cases: Sequence[str] = (),
 ) -> Recipe:
-    """A size of "auto" means the one that the recipe names itself, or else `auto`."""
+    """A size of "auto" means the one that the recipe names itself, or else `auto`. `cases` are those that hold."""
     sizes = ("auto", *get_args(Size))
     if (size := size.lower()) not in sizes:
         raise TercetError(f"There is no size '{size}'. {suggest(size, sizes)}")
@@ -44,8 +50,18 @@ def load_recipe(
             raise TercetError(f"{recipe} has only the size '{layer['size']}'. Leave out --size.")
         if layer.setdefault("size", size) in sizes:
             layer["size"] = size
-        tree = overlay(overlay(tree, layer), by_size.get(size, {}))
+        plain = [layer, by_size.get(size, {})]
+        by_case = [_cases(part, recipe) for part in plain]
+        for changes in [*plain, *(part.get(case, {}) for case in CASES if case in cases for part in by_case)]:
+            tree = overlay(tree, changes)
     return _tidy(validate(Recipe, overlay(tree, parse_overrides(overrides)), f"recipe {recipe}"))
+
+
+def _cases(layer: Tree, recipe: object) -> Tree:
+    found = layer.pop("cases", None) or {}
+    if not isinstance(found, dict) or not all(key in CASES and isinstance(value, dict) for key, value in found.items()):
+        raise TercetError(f"In {recipe}, `cases` must map {', '.join(CASES)} to settings.")
+    return found
 
 
 def _with_bases(name: str, folder: Path, seen: tuple[Path, ...]) -> list[Tree]:
@@ -126,14 +142,14 @@ def overlay(base: Tree, changes: Tree) -> Tree:
         base = merge(base, {"train": dict.fromkeys([*_LENGTHS, "step_range"])})
     for part in ("picture", "sound"):  # a model that is named is meant as it is, not at the width of the one before
         new, old = changes.get(part), base.get(part)
-        if isinstance(new, dict) and isinstance(old, dict) and str(new.get("backbone")).startswith("timm/"):
+        if isinstance(new, dict) and isinstance(old, dict) and str(new.get("backbone")).startswith(("timm/", "lgd/")):
             base = base | {part: {key: value for key, value in old.items() if key not in ("width", "patch")}}
     return merge(base, changes)
 
 
 def _tidy(recipe: Recipe) -> Recipe:
     """Drop what has no effect, so that it is neither trained nor compared."""
-    if recipe.method.kind == "crisscross":
+    if isinstance(recipe.method, Paired):
         terms = set(recipe.method.terms(recipe.modalities))
         if len(terms) == 1 and (idle := {"intra_video": "sound", "intra_audio": "picture"}.get(terms.pop())):
             recipe = recipe.model_copy(update={idle: None})

@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from tercet.recipes.fields import Amount, Count, Positive, Range, Settings, Share
+from tercet.recipes.fields import Amount, Count, Natural, Positive, Range, Settings, Share
 
 
 class Pool(Settings):
@@ -20,6 +20,12 @@ class Pool(Settings):
 class _Method(Settings):
     views: ClassVar[int] = 2  # windows of each modality in a sample
     multi_view: ClassVar[bool] = False  # whether it can use local crops and several pipelines
+    takes_either: ClassVar[bool] = False  # whether a file with only a picture, or only sound, can train it
+
+    @property
+    def label_sets(self) -> dict[str, tuple[str, ...]]:
+        """The labels that the trained model can give, by facet, in the order of its logits."""
+        return {}
 
     def check(self, modalities: tuple[str, ...]) -> None:
         """Raise ValueError if the method cannot work with these inputs."""
@@ -31,16 +37,13 @@ class Backbones(_Method):
     kind: Literal["backbones"] = "backbones"
 
 
-class CrissCross(_Method):
-    kind: Literal["crisscross"] = "crisscross"
+class Paired(_Method):
+    """Which of CrissCross's pairs of views are used."""
+
     intra_video: bool = True
     intra_audio: bool = True
     synchronous: bool = True
     asynchronous: bool = True
-    projector_layers: Literal[2, 3] = 3
-    projector_width: Count = 2048
-    predictor_width: Count = 512
-    shared_predictor: bool = False
 
     def terms(self, modalities: tuple[str, ...]) -> list[str]:
         """The loss terms that are switched on and have the inputs they need."""
@@ -56,6 +59,88 @@ class CrissCross(_Method):
     def check(self, modalities: tuple[str, ...]) -> None:
         if not self.terms(modalities):
             raise ValueError(f"every loss that could train {' and '.join(modalities)} is switched off")
+
+
+class CrissCross(Paired):
+    kind: Literal["crisscross"] = "crisscross"
+    projector_layers: Literal[2, 3] = 3
+    projector_width: Count = 2048
+    predictor_width: Count = 512
+    shared_predictor: bool = False
+
+
+class Language(Settings):
+    model: str = "google-bert/bert-base-uncased"  # any text encoder of transformers, by name or folder
+    dimensions: Count = 256
+    energy: Positive = 16  # the mean of |S|^2, which sets the range of the logits
+    background: bool = True  # fit the PCA on ImageNet's class names too, so that a few labels leave room for new words
+    width: Natural = 0  # of the pooled output; taken from the model
+
+
+class Facet(Settings):
+    """Taken from the data and the teachers."""
+
+    labels: tuple[str, ...] = ()
+    flip: bool = True
+    teacher: str = ""  # a digest of its weights, "trained" for one that Tercet trains, or empty
+
+
+class Clips(Settings):
+    count: Count = 5
+    seconds: Positive = 5
+
+
+class Faceted(_Method):
+    language: Language = Language()
+    teachers: Literal["all", "video", "none"] = "all"  # whose inter-facet loss counts
+    teacher_windows: Count = 3  # of each item, for which a teacher's output is cached
+    no_flip: tuple[str, ...] = ()  # facets whose labels tell left from right
+    clips: dict[str, Clips] = Field(default_factory=dict)  # facets whose long videos give only some random clips
+    probe_videos: Natural = 0  # of each class, kept out of training for the linear probe
+    facets: dict[str, Facet] = Field(default_factory=dict)
+
+    @property
+    def has_words(self) -> bool:
+        """Whether it has a label space."""
+        return bool(self.facets)
+
+    @property
+    def label_sets(self) -> dict[str, tuple[str, ...]]:
+        return {name: facet.labels for name, facet in self.facets.items()}
+
+    @property
+    def facet_spaces(self) -> tuple[str, ...]:
+        return tuple(f"facet_{name}" for name in self.facets if self.has_words)
+
+
+class Mufi(Faceted):
+    views: ClassVar[int] = 1
+    kind: Literal["mufi"] = "mufi"
+    # Eq. 4, Eq. 3, or Eq. 1 with a classifier for each facet or one for all.
+    intra: Literal["contrastive", "distance", "classifier", "joint"] = "contrastive"
+    attention: bool = True
+    in_sequence: bool = False  # one facet after another, each with a schedule of its own
+    only: Count | None = None  # train on this one of the facets alone, counting from 1
+    dropout: Share = 0.0
+
+    @property
+    def has_words(self) -> bool:
+        return self.intra in ("contrastive", "distance")
+
+    def check(self, modalities: tuple[str, ...]) -> None:
+        if modalities != ("video",):
+            raise ValueError("MUFI learns from the picture alone, so `sound` must be null")
+
+
+class Joint(Paired, Faceted):
+    multi_view: ClassVar[bool] = True
+    takes_either: ClassVar[bool] = True
+    kind: Literal["tercet"] = "tercet"
+    hidden: Count = 2048
+    output: Count = 256
+    temperature: Positive = 0.1
+    far: Amount = 30  # seconds between two windows of one file, from which on they are each other's negatives
+    facet_weight: Amount = 1.0
 
 
 class _Momentum(_Method):
@@ -103,7 +188,37 @@ class Supervised(_Method):
     pool: dict[Literal["video", "audio"], Pool] = Field(default_factory=dict)
     standardise: bool = True  # the features, by a batch norm without weights
     dropout: Share = 0.0
+    averages: Literal["probabilities", "logits"] = "probabilities"  # over a file's windows
     start: str | None = None  # a digest of the weights that it started from
+
+    @property
+    def label_sets(self) -> dict[str, tuple[str, ...]]:
+        return {"class": self.labels}
+
+
+class Caption(_Method):
+    """A Transformer encoder-decoder on the frozen picture encoder's features."""
+
+    views: ClassVar[int] = 1
+    kind: Literal["caption"] = "caption"
+    width: Count = 512
+    layers: Count = 6  # of the encoder, and of the decoder
+    heads: Count = 8
+    feed_forward: Count = 2048
+    dropout: Share = 0.1
+    feature_dropout: Share = 0.5
+    smoothing: Share = 0.1
+    longest: Count = 20  # words
+    rarest: Count = 1  # times that a word must occur to be in the vocabulary
+    beam: Count = 5
+    # Taken from the evaluation and the data.
+    windows: Count = 50  # feature vectors of a video
+    words: tuple[str, ...] = ()
+    start: str | None = None  # a digest of the weights that it started from
+
+    def check(self, modalities: tuple[str, ...]) -> None:
+        if self.width % (2 * self.heads):
+            raise ValueError("the captioner's width must be a multiple of twice its heads")
 
 
 class Detect(_Method):
@@ -123,4 +238,6 @@ class Detect(_Method):
     start: str | None = None  # a digest of the weights that it started from, and of the annotations
 
 
-MethodSettings = Annotated[CrissCross | Mvma | Dino | Supervised | Detect | Backbones, Field(discriminator="kind")]
+MethodSettings = Annotated[
+    Joint | CrissCross | Mvma | Dino | Mufi | Supervised | Detect | Caption | Backbones, Field(discriminator="kind")
+]

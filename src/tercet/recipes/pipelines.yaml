@@ -29,3 +29,5 @@ rand:
   rand_augment: {count: 2, magnitude: 9, operations: code}
 fast:
   fast_auto_augment: {}
+tercet:
+  flip: {p: 0.5}

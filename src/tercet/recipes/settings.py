@@ -27,6 +27,7 @@ class Picture(Settings):
     width: Count = 64  # channels of the first stage
     blocks: Count = 2  # per stage
     patch: Count | None = None  # a ViT's patch size, if not its own
+    layout: Literal["fine", "cheap"] = "fine"  # LGD's: that of its paper, or that of its author's later code
     drop_path: float = Field(default=0.0, ge=0, lt=1)  # for timm's models
     frames: Count = 8
     fps: Positive = 16
@@ -60,6 +61,13 @@ class SoundAugment(Settings):
     canvas: float = Field(default=1.5, ge=1)  # the length that the crop is cut from, in spectrograms
 
 
+class LocalSound(Settings):
+    """Short stretches of the two spectrograms, as further views."""
+
+    count: Natural = 2
+    share: float = Field(default=0.4, gt=0, le=1)  # of the length
+
+
 class Sound(Settings):
     """The sound encoder and its log-mel input."""
 
@@ -76,6 +84,8 @@ class Sound(Settings):
     mean: float = -5.3688
     std: Positive = 4.41
     augment: SoundAugment = SoundAugment()
+    more_augment: tuple[SoundAugment, ...] = ()  # further pipelines, which every window goes through too
+    local: LocalSound | None = None
 
     @property
     def samples(self) -> int:
@@ -99,13 +109,15 @@ class Optimiser(Settings):
     final_lr: Share = 0.0  # likewise, at the end of the cosine
     milestones: tuple[Share, ...] = ()  # in place of the cosine: shares of the run, at each of which...
     gamma: Share = 0.1  # ...the rate is multiplied by this
+    cycles: Count = 1  # times that the whole schedule is gone through
     predictor_lr: Amount | None = None  # a constant rate for predictors, as a multiple of `lr`
-    head_lr: Amount = 1.0  # a classifier's rate, as a multiple of the backbone's
+    head_lr: Amount = 1.0  # the heads' rate, as a multiple of the backbones'
     weight_decay: Amount = 1e-4
     final_weight_decay: Amount | None = None  # reached along a cosine
     momentum: Share = 0.9
     nesterov: bool = False
     clip: Positive | None = None  # the largest norm of the whole gradient
+    clip_values: Positive | None = None  # the largest size of any one entry of it
     betas: tuple[Annotated[float, Field(ge=0, lt=1)], Annotated[float, Field(ge=0, lt=1)]] = (0.9, 0.999)
     larc: Positive | None = None  # the trust coefficient of LARC's clipping
 
@@ -122,6 +134,9 @@ class Train(Settings):
     step_range: tuple[Count, Count] | None = None  # limits on the steps that `epochs` comes to
     windows_per_epoch: Positive = 1  # samples that an epoch draws from each item
     hold_out: float = Field(default=0.1, ge=0, le=0.5)  # the share of sources kept back for the verdict
+    share: float = Field(default=1, gt=0, le=1)  # of the remaining sources that is trained on, to study the data's size
+    deduplicate: bool = False  # leave out near copies of validation and test files, and not only exact ones
+    compile: bool | None = None  # with torch.compile
     precision: Literal["fp32", "bf16"] | None = None
     log_every: Count = 20  # steps
     save_every: Amount = 120  # seconds
@@ -137,6 +152,7 @@ class Recipe(Settings):
     size: Size = "paper"
     seed: int = Field(default=0, ge=0, lt=2**32)
     method: MethodSettings
+    init: str | None = None  # a run, timm/NAME, or "imagenet" for timm's usual weights of the picture backbone
     picture: Picture | None = None
     sound: Sound | None = None
     relaxation: Literal["none", "mild", "medium", "mixed", "extreme"] = "mild"  # how two views lie in time
@@ -178,6 +194,7 @@ class Recipe(Settings):
             raise ValueError("train.accumulate must split train.batch_size into equal parts of at least 2")
         self.method.check(self.modalities)
         many = self.picture and (len(self.picture.augment) > 1 or (self.picture.local and self.picture.local.count))
+        many = many or (self.sound and (self.sound.more_augment or self.sound.local))
         if many and not self.method.multi_view:
-            raise ValueError(f"{self.method.kind} takes one pipeline in picture.augment, and no local crops")
+            raise ValueError(f"{self.method.kind} takes one pipeline, and no local crops")
         return self

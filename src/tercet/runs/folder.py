@@ -1,23 +1,28 @@
 """A run folder: what was decided when the run began, and what came of it."""
 
+import functools
 import json
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from filelock import FileLock, Timeout
 
+from tercet import ranks
 from tercet.data.items import Item, Skipped
 from tercet.errors import TercetError
-from tercet.media.probe import Info
 from tercet.recipes.loading import to_yaml, validate
 from tercet.recipes.settings import Recipe
 from tercet.runs import model_file
-from tercet.storage import UNFINISHED, atomic, write_text
+from tercet.runs.model_file import Model
+from tercet.storage import UNFINISHED, atomic, digest, write_csv, write_text
+
+Arguments = ParamSpec("Arguments")
+Value = TypeVar("Value")
 
 FORMAT = 1
 _LOCK_WAIT = 8  # seconds; the workers of a killed run hold on for up to five
@@ -29,36 +34,60 @@ class Plan:
 
     requested: Recipe  # as it was asked for
     recipe: Recipe  # with every choice made
-    root: Path
+    roots: dict[str, Path]  # by facet, with DATA under the empty name
     items: list[Item]
-    held_out: list[Item]
-    skipped: list[Skipped]
-    packed: bool
+    held_out: list[Item] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    packed: list[str] = field(default_factory=list)  # the keys of `roots` that are read from a pack
+    for_teachers: list[Item] = field(default_factory=list)  # pictures that only train a teacher
+    duplicates: list[dict[str, str]] = field(default_factory=list)
+    teacher_steps: int | None = None  # the run's first length, which its teachers keep if it is trained further
     selection: dict[str, str] = field(default_factory=dict)  # the options that chose the items
 
 
-def _item(row: list[Any]) -> Item:
-    item = Item(*row)
-    return item._replace(labels=tuple(item.labels), roles=tuple(item.roles), info=Info(*item.info))
+_ITEM_LISTS = ("items", "held_out", "for_teachers")
+
+
+def read_metrics(folder: Path) -> list[dict[str, Any]]:
+    """The logged rows, less one that a kill cut short."""
+    path = folder / "metrics.jsonl"
+    lines = path.read_text(encoding="utf-8").splitlines(keepends=True) if path.exists() else []
+    return [json.loads(line) for line in lines if line.endswith("}\n")]
+
+
+def _on_first_rank(method: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
+    @functools.wraps(method)
+    def wrapped(*arguments: Arguments.args, **options: Arguments.kwargs) -> Value:
+        return ranks.first(lambda: method(*arguments, **options))
+
+    return wrapped
 
 
 class RunFolder:
+    """Only the first rank reads and writes it, so the others need not see the same disk."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().absolute()
-        self.model = self.path / model_file.NAME
+        self.model, self.start = self.path / model_file.NAME, self.path / "start.safetensors"
         self._plan, self._result = self.path / "plan.json", self.path / "result.json"
 
     @contextmanager
-    def claimed(self) -> Iterator[None]:
+    def claimed(self, wait: bool = False) -> Iterator[None]:
         """Hold the folder against other commands. One that has someone else's files in it is refused."""
+        with ExitStack() as stack:
+            ranks.first(lambda: stack.enter_context(self._claimed(wait)))
+            yield
+
+    @contextmanager
+    def _claimed(self, wait: bool) -> Iterator[None]:
         if self.path.is_file():
             raise TercetError(f"{self.path} is a file. Give --out a folder.")
         made = not self.path.exists()
-        if not made and not self._plan.exists() and any(not p.name.startswith(".") for p in self.path.iterdir()):
+        if not made and any(not p.name.startswith(".") for p in self.path.iterdir()) and not self._plan.exists():
             raise TercetError(f"{self.path} is not empty, and holds no run to resume. Give --out a new folder.")
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            lock = FileLock(self.path / ".lock").acquire(timeout=_LOCK_WAIT)
+            lock = FileLock(self.path / ".lock").acquire(timeout=-1 if wait else _LOCK_WAIT)
         except Timeout as error:
             raise TercetError(f"Another command is using {self.path}. Wait for it, or give another --out.") from error
         try:
@@ -71,41 +100,76 @@ class RunFolder:
                 (self.path / ".lock").unlink(missing_ok=True)
                 self.path.rmdir()
 
+    @_on_first_rank
     def read_plan(self) -> Plan | None:
         if not self._plan.exists():
             return None
         try:
             stored = json.loads(self._plan.read_bytes())
-            model_file.check_format(stored.get("format_version"), FORMAT, self._plan)
-            return Plan(
-                requested=validate(Recipe, stored["requested"], str(self._plan)),
-                recipe=validate(Recipe, stored["recipe"], str(self._plan)),
-                root=Path(stored["root"]),
-                items=[_item(row) for row in stored["items"]],
-                held_out=[_item(row) for row in stored["held_out"]],
-                skipped=[Skipped(*row) for row in stored["skipped"]],
-                packed=stored["packed"],
-                selection=stored["selection"],
-            )
+            model_file.check_format(stored.pop("format_version", None), FORMAT, self._plan)
+            stored |= {name: validate(Recipe, stored[name], str(self._plan)) for name in ("requested", "recipe")}
+            stored |= {name: list(map(Item.of, stored[name])) for name in _ITEM_LISTS}
+            stored["roots"] = {name: Path(root) for name, root in stored["roots"].items()}
+            return Plan(**stored | {"skipped": [Skipped(*row) for row in stored["skipped"]]})
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise TercetError(f"{self._plan} is damaged, so the run cannot go on. Give --out a new folder.") from error
 
+    @_on_first_rank
     def write_plan(self, plan: Plan) -> None:
         recipes = {"requested": plan.requested.model_dump(mode="json"), "recipe": plan.recipe.model_dump(mode="json")}
-        write_text(self._plan, json.dumps({"format_version": FORMAT, **vars(plan), **recipes, "root": str(plan.root)}))
+        write_text(self._plan, json.dumps({"format_version": FORMAT, **vars(plan), **recipes}, default=os.fspath))
         write_text(self.path / "recipe.yaml", to_yaml(plan.recipe))
+        if plan.duplicates:
+            write_csv(self.path / "duplicates.csv", plan.duplicates)
 
-    def read_result(self, plan: Plan) -> dict[str, Any] | None:
-        """None until the run has reached the plan's last step."""
+    @_on_first_rank
+    def read_result(self, plan: Plan | None = None) -> dict[str, Any] | None:
+        """None until the run has reached its last step; or the last step of `plan`, which may be a longer one."""
         try:
             result: dict[str, Any] = json.loads(self._result.read_bytes())
         except (FileNotFoundError, ValueError):  # a damaged one is made again from the checkpoint
             return None
-        return result if result.get("steps") == plan.recipe.train.steps and self.model.exists() else None
+        return result if (not plan or result.get("steps") == plan.recipe.train.steps) and self.model.exists() else None
 
+    @_on_first_rank
     def write_result(self, result: dict[str, Any]) -> None:
         write_text(self._result, json.dumps(result, indent=1))
 
+    def note_evaluation(self, result: dict[str, Any]) -> None:
+        """Keep an evaluation's result for the report and the model card, if this is a run's folder and can be written."""
+        folder = self.path / "evaluations"
+        if not self.model.is_file():
+            return
+        with suppress(OSError):
+            key = digest(*(result[name] for name in ("protocol", "preset", "modality", "data", "split")))
+            stamp = {"model": model_file.read(self.model).identity}
+            folder.mkdir(exist_ok=True)
+            write_text(folder / f"{result['protocol']}-{key[:8]}.json", json.dumps(result | stamp))
+
+    def evaluations(self) -> list[dict[str, Any]]:
+        """Those of the model as it is now."""
+        found = [json.loads(path.read_bytes()) for path in sorted(self.path.glob("evaluations/*.json"))]
+        stamp = model_file.read(self.model).identity if found else ""
+        return [result for result in found if result["model"] == stamp]
+
+    @_on_first_rank
+    def save_model(self, model: Model) -> None:
+        model_file.save_model(self.model, model)
+
+    def load_model(self) -> Model:
+        return model_file.unpack(ranks.first(lambda: model_file.read(self.model)))
+
+    def starting_point(self, make: Callable[[], Model]) -> Model:
+        """The network before its first step. It is kept, since what it was made from may change or go."""
+
+        def stored() -> model_file.Stored:
+            if not self.start.exists():
+                model_file.save_model(self.start, make())
+            return model_file.read(self.start)
+
+        return model_file.unpack(ranks.first(stored))
+
+    @_on_first_rank
     def keep_finished(self, steps: int) -> None:
         """Before training further, give the finished model and its result names of their own."""
         for path in (self.model, self._result):

@@ -1,10 +1,13 @@
 """`model.safetensors`: weights with their recipe. It is all that `load` needs, and holds no code."""
 
+import hashlib
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -28,6 +31,10 @@ class Model:
     recipe: Recipe
     method: Method
     trained_on: frozenset[int] = field(default_factory=frozenset)  # files' fingerprints, to spot leaks in testing
+
+
+def is_timm(name: str | os.PathLike[str]) -> bool:
+    return os.fspath(name).startswith("timm/") and not Path(name).exists()
 
 
 def check_format(found: object, known: int, path: Path) -> None:
@@ -55,20 +62,47 @@ def save_model(path: Path, model: Model) -> None:
         save_file(tensors, scratch, metadata)
 
 
-def load_model(run: str | os.PathLike[str]) -> Model:
+class Stored(NamedTuple):
+    path: Path
+    metadata: dict[str, str]
+    tensors: dict[str, Tensor]
+
+    @property
+    def identity(self) -> str:
+        """The same for every copy of the model, and for no other."""
+        hashed = hashlib.sha256(self.metadata.get("preprocessing", "").encode())
+        for name in sorted(self.tensors):
+            hashed.update(self.tensors[name].numpy().tobytes())
+        return hashed.hexdigest()[:24]
+
+
+@contextmanager
+def _opening(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (SafetensorError, OSError, KeyError, ValueError, RuntimeError) as error:
+        raise TercetError(f"{path} is damaged, or is not a Tercet model: {str(error).splitlines()[0]}") from error
+
+
+def read(run: str | os.PathLike[str]) -> Stored:
     """`run` is a run folder or a model file."""
     path = Path(run).expanduser()
     path = path / NAME if path.is_dir() else path
     if not path.is_file():
         raise TercetError(f"There is no model at {run}. Give a run's folder, or the {NAME} in it.")
-    try:
-        with safe_open(path, "pt") as file:
-            metadata = file.metadata() or {}
-            check_format(metadata.get("format_version"), FORMAT, path)
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
-        recipe = validate(Recipe, json.loads(metadata["recipe"]), str(path))
-        model = Model(recipe, build_method(recipe), frozenset(tensors.pop(_TRAINED_ON).tolist()))
-        model.method.load_state_dict(tensors)
-    except (SafetensorError, OSError, KeyError, ValueError, RuntimeError) as error:
-        raise TercetError(f"{path} is damaged, or is not a Tercet model: {str(error).splitlines()[0]}") from error
+    with _opening(path), safe_open(path, "pt") as file:
+        metadata = file.metadata() or {}
+        check_format(metadata.get("format_version"), FORMAT, path)
+        return Stored(path, metadata, {name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118 (not a dict)
+
+
+def unpack(stored: Stored) -> Model:
+    with _opening(stored.path):
+        recipe = validate(Recipe, json.loads(stored.metadata["recipe"]), str(stored.path))
+        model = Model(recipe, build_method(recipe), frozenset(stored.tensors[_TRAINED_ON].tolist()))
+        model.method.load_state_dict({name: x for name, x in stored.tensors.items() if name != _TRAINED_ON})
     return model
+
+
+def load_model(run: str | os.PathLike[str]) -> Model:
+    return unpack(read(run))

@@ -1,5 +1,13 @@
 """Off-the-shelf models from timm, dressed as runs so that every protocol can score them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import timm
+import torch
+from timm.data import ImageNetInfo, infer_imagenet_subset
+from torch import nn
+
 from tercet.errors import TercetError
 from tercet.methods import build_method
 from tercet.models.timm_backbone import TimmBackbone, pretrained_config
@@ -27,16 +35,37 @@ def timm_recipe(name: str) -> Recipe:
     return validate(Recipe, tree | {"pipelines": {"light": read_yaml(HERE / "pipelines.yaml")["light"]}}, name)
 
 
+@contextmanager
+def _fetching(name: str) -> Iterator[None]:
+    try:
+        yield
+    except TercetError:
+        raise
+    except Exception as error:  # the hub's client has many kinds
+        cause = str(error).strip().partition("\n")[0]
+        raise TercetError(f"Cannot get the weights of {name} from huggingface.co: {cause}") from error
+
+
+def trained_backbone(name: str, part: Picture | Sound) -> TimmBackbone:
+    """For sound, timm sums the first layer over its three colours."""
+    with _fetching(name):
+        return TimmBackbone(part.model_copy(update={"backbone": name, "width": 64}), pretrained=True)
+
+
 def timm_model(recipe: Recipe) -> Model:
     model = Model(recipe, build_method(recipe))
     inputs: dict[str, Picture | Sound | None] = {"video": recipe.picture, "audio": recipe.sound}
     for modality, part in inputs.items():
-        if part is None:
-            continue
-        try:
-            trained = TimmBackbone(part, pretrained=True)
-        except Exception as error:  # the hub's client has many kinds
-            cause = str(error).strip().partition("\n")[0]
-            raise TercetError(f"Cannot get the weights of {recipe.name} from huggingface.co: {cause}") from error
-        model.method.backbone(modality).load_state_dict(trained.state_dict())
+        if part is not None:
+            model.method.backbone(modality).load_state_dict(trained_backbone(recipe.name, part).state_dict())
     return model
+
+
+def timm_classifier(name: str) -> tuple[nn.Module, tuple[str, ...]]:
+    """The whole model, and the names of its classes."""
+    with _fetching(name):
+        model = timm.create_model(name.removeprefix("timm/"), pretrained=True)
+    if (subset := infer_imagenet_subset(model)) is None:
+        raise TercetError(f"{name} cannot teach: it is not a classifier of ImageNet's classes.")
+    names = tuple(text.partition(",")[0] for text in ImageNetInfo(subset).label_descriptions())
+    return model.to(memory_format=torch.channels_last), names

@@ -1,6 +1,7 @@
 """Training a new head, and perhaps its backbones, from a model that exists. It resumes like any run."""
 
 import functools
+import math
 from collections.abc import Callable
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from tercet.hardware import loader_workers
 from tercet.methods import build_method
 from tercet.recipes.settings import Recipe
 from tercet.runs.folder import Plan, RunFolder
-from tercet.runs.model_file import Model, load_model
+from tercet.runs.model_file import Model
 from tercet.storage import cache_folder, digest
 from tercet.train.loop import fit
 from tercet.train.resuming import carry_on
@@ -24,43 +25,50 @@ from tercet.train.sizing import FeedMaker, make_choices, planned_samples, steps_
 
 
 def train_from(
-    start: Model | None,
+    start: Callable[[], Model] | None,
     requested: Recipe,
     root: Path,
     items: list[Item],
-    prepare: Callable[[], FeedMaker],
+    prepare: Callable[[bool | None], tuple[FeedMaker, bool]],
     out: Path | None,
     device: torch.device,
 ) -> Model:
-    """`prepare` is called only if there is training left to do. With no `out`, the run lives in the cache."""
+    """With no `out`, the run lives in the cache. `start` and `prepare` are called only if there is training left to do.
+
+    `prepare` is told whether the run reads from a pack, or None for a new run, and says whether it does.
+    """
 
     def facts(items: list[Item]) -> list[object]:
         return [(item.path, item.labels, item.fingerprint, item.start, item.end) for item in items]
 
-    run = RunFolder(out or cache_folder("heads") / digest(requested, facts(items)))
-    with run.claimed():
+    run, roots = RunFolder(out or cache_folder("heads") / digest(requested, facts(items))), {items[0].facet: root}
+    with run.claimed(wait=out is None):
         if plan := run.read_plan():
             if facts(plan.items) != facts(items):
                 raise TercetError(f"{run.path} holds a run on other files or labels. Give --out a new folder.")
-            plan = carry_on(run, plan, requested, root, None)
+            plan = carry_on(run, plan, requested, roots, None)
             if run.read_result(plan):
-                return load_model(run.model)
-        feed = prepare()
-        plan = plan or Plan(requested, make_choices(requested, len(items), feed, device), root, items, [], [], True)
+                return run.load_model()
+        feed, packed = prepare(plan and bool(plan.packed))
+        if plan is None:
+            plan = Plan(
+                requested, make_choices(requested, len(items), feed, device), roots, items, packed=[*roots] * packed
+            )
         run.write_plan(plan)
-        recipe, seen = plan.recipe, frozenset(item.fingerprint for item in items)
+        recipe = plan.recipe
         say(f"Training {recipe.name}: {recipe.train.steps} steps of {recipe.train.batch_size} on {device}.")
-        model = Model(recipe, build_method(recipe), seen | start.trained_on if start else seen)
-        for modality in recipe.modalities if start else ():
-            assert start is not None
-            model.method.backbone(modality).load_state_dict(start.method.backbone(modality).state_dict())
+        model = Model(recipe, build_method(recipe), frozenset(item.fingerprint for item in items))
+        if earlier := start and start():
+            model.trained_on |= earlier.trained_on
+            for modality in recipe.modalities:
+                model.method.backbone(modality).load_state_dict(earlier.method.backbone(modality).state_dict())
         last = fit(model, feed(recipe), steps_per_epoch(recipe, len(items)), run, device)
         run.write_result({"steps": recipe.train.steps, "seconds": last["seconds"], "loss": last["loss"]})
         return model
 
 
 def train_classifier(
-    start: Model | None,
+    start: Callable[[], Model] | None,
     requested: Recipe,
     root: Path,
     items: list[Item],
@@ -68,10 +76,10 @@ def train_classifier(
     device: torch.device,
     workers: int | None,
 ) -> Model:
-    def prepare() -> FeedMaker:
-        corpus = Corpus(
-            root, items, pack_if_it_pays(root, items, requested, workers, planned_samples(requested, len(items)))
-        )
-        return functools.partial(Loader, corpus=corpus, device=device, workers=loader_workers(device, workers))
+    def prepare(packed: bool | None) -> tuple[FeedMaker, bool]:
+        samples = math.inf if packed else planned_samples(requested, len(items))
+        shards = None if packed is False else pack_if_it_pays(root, items, requested, workers, samples)
+        corpus, loaders = Corpus(root, items, shards), loader_workers(device, workers)
+        return functools.partial(Loader, corpus=corpus, device=device, workers=loaders), shards is not None
 
     return train_from(start, requested, root, items, prepare, out, device)

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from tercet.errors import TrainingError
+from tercet.models.sharing import gathered
 from tercet.recipes.settings import Recipe
 
 _COLLAPSED_SPREAD, _COLLAPSED_RANK = 0.02, 1.25
@@ -39,7 +40,8 @@ class Health:
     def check(self, row: dict[str, float], embeddings: Mapping[str, Tensor], finite: bool) -> None:
         """Add the embeddings' figures to `row`. Raises TrainingError when training cannot go on."""
         collapsed = []
-        for modality, z in embeddings.items():
+        for modality, mine in embeddings.items():
+            z = gathered(mine)  # so that every rank comes to the same conclusion
             width, rank = row[f"spread_{modality}"], row[f"rank_{modality}"] = spread(z), effective_rank(z)
             if len(z) >= 8 and (width < _COLLAPSED_SPREAD or rank < _COLLAPSED_RANK):
                 collapsed.append(f"{modality} (spread {width:.3f}, effective rank {rank:.1f})")

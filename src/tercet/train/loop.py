@@ -1,22 +1,26 @@
 """The training loop."""
 
+import functools
 import signal
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 import torch
 
+from tercet import ranks
 from tercet.console import progress, say
 from tercet.errors import TercetError, TrainingError
+from tercet.hardware import reusing_memory
 from tercet.methods.base import Clock
 from tercet.runs.folder import RunFolder
-from tercet.runs.model_file import Model, save_model
+from tercet.runs.model_file import Model
 from tercet.train.checkpoint import load_checkpoint, save_checkpoint
 from tercet.train.health import Health
 from tercet.train.journal import Journal
 from tercet.train.prefetch import Feed, overlapped
+from tercet.train.signals import deferring_signals
+from tercet.train.sizing import check_batch
 from tercet.train.step import Stepper
 
 
@@ -24,21 +28,24 @@ def fit(model: Model, feed: Feed, steps_per_epoch: float, run: RunFolder, device
     """Train to the recipe's last step, from the run's checkpoint if it has one. Returns the last logged row."""
     train = model.recipe.train
     assert train.steps and train.batch_size
-    stepper, health = Stepper(model.method, model.recipe, device), Health(model.recipe)
+    check_batch(train)
+    with _explaining_memory_errors():
+        stepper, health = Stepper(model.method, model.recipe, device), Health(model.recipe)
     feed = overlapped(feed, device)
     row: dict[str, float] = {"step": 0, "seconds": 0.0}
-    if state := load_checkpoint(run.path):
+    if state := ranks.first(lambda: load_checkpoint(run.path)):
         model.method.load_state_dict(state["weights"])
         stepper.optimiser.inner.load_state_dict(state["optimiser"])
         row = state["row"]
         say(f"Resuming from step {row['step']}.")
     first = saved = int(row["step"])
     with (
+        deferring_signals() as received,
         closing(Journal(run.path, first)) as journal,
         closing(feed.batches(first)) as batches,
         progress("Training", train.steps, first) as bar,
-        _deferring_signals() as received,
         _explaining_memory_errors(),
+        reusing_memory(device),
         torch.random.fork_rng([device] if device.type == "cuda" else []),
     ):
         logged_at = saved_at = time.perf_counter()
@@ -46,11 +53,11 @@ def fit(model: Model, feed: Feed, steps_per_epoch: float, run: RunFolder, device
         for step in range(first + 1, train.steps + 1):
             output = stepper(batches, Clock(step - 1, train.steps, steps_per_epoch))
             bar.advance()
-            leaving = bool(received) or step == train.steps
-            saving = leaving or time.perf_counter() - saved_at >= train.save_every
+            stopping, due = ranks.either(bool(received), time.perf_counter() - saved_at >= train.save_every)
+            saving = stopping or due or step == train.steps
             if not (saving or step == first + 1 or step % train.log_every == 0):
                 continue
-            losses = {name: value.item() for name, value in {"loss": output.loss, **output.terms}.items()}
+            losses = {name: ranks.mean(value).item() for name, value in {"loss": output.loss, **output.terms}.items()}
             elapsed = time.perf_counter() - logged_at
             row = {
                 "step": step,
@@ -71,46 +78,24 @@ def fit(model: Model, feed: Feed, steps_per_epoch: float, run: RunFolder, device
             finally:
                 journal.write(row)
             if saving and (health.good or step == train.steps):
-                save_checkpoint(
-                    run.path, {"weights": weights, "optimiser": stepper.optimiser.inner.state_dict(), "row": row}
-                )
-                save_model(run.model, model)
+                state = {"weights": weights, "optimiser": stepper.optimiser.inner.state_dict(), "row": row}
+                ranks.first(functools.partial(save_checkpoint, run.path, state))
+                run.save_model(model)
                 saved, saved_at = step, time.perf_counter()
-            if received:
+            if stopping:
                 say(f"Stopped, and saved up to step {saved}. Run the same command again to resume.")
+                received.append(signal.SIGTERM)  # for a rank that was not sent one itself
                 break
     return row
-
-
-@contextmanager
-def _deferring_signals() -> Iterator[list[int]]:
-    """Hold back the first Ctrl-C or SIGTERM until the block ends, so that it can save."""
-    received: list[int] = []
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    handlers = {number: signal.getsignal(number) for number in numbers}
-
-    def note(number: int, frame: object) -> None:
-        received.append(number)
-        signal.signal(number, handlers[signal.Signals(number)])
-
-    for number in numbers:
-        if handlers[number] != signal.SIG_IGN:
-            signal.signal(number, note)
-    try:
-        yield received
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-    if received:
-        signal.raise_signal(received[0])
-        raise KeyboardInterrupt  # if the caller's own handler let it pass: the run is still unfinished
 
 
 @contextmanager
 def _explaining_memory_errors() -> Iterator[None]:
     try:
         yield
-    except torch.OutOfMemoryError as error:
+    except (RuntimeError, MemoryError) as error:
+        if not (isinstance(error, torch.OutOfMemoryError | MemoryError) or "allocate memory" in str(error)):
+            raise
         raise TercetError(
             "The device ran out of memory. Start a new run with a lower --batch-size, "
             "or split each batch with --set train.accumulate=2."

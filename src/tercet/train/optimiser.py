@@ -11,6 +11,9 @@ _LARS_TRUST = 0.001
 
 def learning_rate(settings: Settings, clock: Clock) -> float:
     """A linear warm-up, then a cosine or steps down."""
+    if settings.cycles > 1:
+        length = -(-clock.steps // settings.cycles)
+        clock = clock._replace(step=clock.step % length, steps=length)
     warmup = min(settings.warmup_epochs * clock.steps_per_epoch, clock.steps / 5)
     if clock.step < warmup:
         return settings.lr * (settings.start_lr + (1 - settings.start_lr) * clock.step / warmup)
@@ -48,7 +51,7 @@ class Optimiser:
         sorted_weights: dict[tuple[str, bool], list[Tensor]] = {}
         for name, weight in model.named_parameters():
             if weight.requires_grad:
-                part = next((part for part in ("predictor", "classifier") if name.startswith(part)), "")
+                part = next((part for part in ("backbones", "predictor") if name.startswith(part)), "head")
                 sorted_weights.setdefault((part, spare and weight.ndim < 2), []).append(weight)
         groups = [
             {"params": weights, "part": part, "spared": spared} for (part, spared), weights in sorted_weights.items()
@@ -64,12 +67,15 @@ class Optimiser:
     def step(self, clock: Clock) -> float:
         """Update the weights and clear their gradients. Returns the learning rate."""
         settings, rate = self._settings, learning_rate(self._settings, clock)
+        everything = [weight for group in self.inner.param_groups for weight in group["params"]]
         if settings.clip:
-            nn.utils.clip_grad_norm_([w for group in self.inner.param_groups for w in group["params"]], settings.clip)
+            nn.utils.clip_grad_norm_(everything, settings.clip)
+        if settings.clip_values:
+            nn.utils.clip_grad_value_(everything, settings.clip_values)
         final_decay = settings.weight_decay if settings.final_weight_decay is None else settings.final_weight_decay
         decay = cosine(settings.weight_decay, final_decay, clock.step / clock.steps)
         for group in self.inner.param_groups:
-            group["lr"] = rate * settings.head_lr if group["part"] == "classifier" else rate
+            group["lr"] = rate if group["part"] == "backbones" else rate * settings.head_lr
             if group["part"] == "predictor" and settings.predictor_lr is not None:
                 group["lr"] = settings.lr * settings.predictor_lr
             group["weight_decay"] = 0.0 if group["spared"] else decay

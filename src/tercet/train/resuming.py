@@ -4,7 +4,7 @@ import dataclasses
 from pathlib import Path
 
 from tercet.console import say
-from tercet.data.items import Item, obstacle, trimmed
+from tercet.data.items import Item, usable
 from tercet.data.scanning import scan
 from tercet.errors import TercetError
 from tercet.recipes.loading import differences
@@ -16,14 +16,14 @@ _LENGTH = {"train.steps", "train.epochs", "train.minutes", "train.step_range"}
 _HARMLESS = {"name", "train.log_every", "train.save_every"}
 
 
-def carry_on(run: RunFolder, plan: Plan, requested: Recipe, root: Path, workers: int | None) -> Plan:
+def carry_on(run: RunFolder, plan: Plan, requested: Recipe, roots: dict[str, Path], workers: int | None) -> Plan:
     """The plan to go on with. Anything but a greater length for a finished run is refused."""
     # A value that the run chose for itself may also be asked for by name.
     chosen = differences(plan.recipe, requested)
     changes = {key: pair for key, pair in differences(plan.requested, requested).items() if key in chosen}
     if others := [key for key in changes if key not in _LENGTH | _HARMLESS]:
         _refuse(run, {key: (chosen[key][0], changes[key][1]) for key in others})
-    plan = _with_files_as_they_are(run, plan, root, workers)
+    plan = _with_files_as_they_are(run, plan, roots, workers)
     recipe = plan.recipe.with_training(log_every=requested.train.log_every, save_every=requested.train.save_every)
     if _LENGTH & set(changes):
         length = {key: getattr(requested.train, key) for key in (name.removeprefix("train.") for name in _LENGTH)}
@@ -53,15 +53,31 @@ def _refuse(run: RunFolder, changes: dict[str, tuple[object, object]], why: str 
     )
 
 
-def _with_files_as_they_are(run: RunFolder, plan: Plan, root: Path, workers: int | None) -> Plan:
+def _with_files_as_they_are(run: RunFolder, plan: Plan, roots: dict[str, Path], workers: int | None) -> Plan:
     """The same items, wherever their folder is now. A lost file keeps its place, so the order stays the same."""
-    old = plan.items + plan.held_out
-    now = scan(root, old, workers)
-    if root != plan.root and 2 * sum(a.fingerprint == b.fingerprint for a, b in zip(old, now, strict=True)) <= len(old):
-        raise TercetError(f"{run.path} holds a run on different data: {plan.root}. Give --out a new folder.")
-    modalities = plan.recipe.modalities
-    items: list[Item] = [
-        before if obstacle(after, modalities, before.info.still) else trimmed(after, modalities)
-        for before, after in zip(old, now, strict=True)
-    ]
-    return dataclasses.replace(plan, root=root, items=items[: len(plan.items)], held_out=items[len(plan.items) :])
+    if roots.keys() != plan.roots.keys():
+        facets = ", ".join(filter(None, plan.roots)) or "none"
+        raise TercetError(f"{run.path} holds a run on other data; its facets are: {facets}. Give --out a new folder.")
+    old, recipe, changed = plan.items + plan.held_out + plan.for_teachers, plan.recipe, {}
+    for name, root in roots.items():
+        before = [item for item in old if item.facet == name]
+        pairs = list(zip(before, scan(root, before, workers), strict=True))
+        if root != plan.roots[name] and 2 * sum(a.fingerprint == b.fingerprint for a, b in pairs) <= len(pairs):
+            raise TercetError(f"{run.path} holds a run on different data: {plan.roots[name]}. Give --out a new folder.")
+        for was, now in (pair for pair in pairs if pair[0] != pair[1]):
+            modalities = ("video",) if was.info.still else recipe.modalities
+            if kept := usable([now], modalities, was.info.still, recipe.method.takes_either)[0]:
+                changed[was] = kept[0]
+
+    def updated(items: list[Item]) -> list[Item]:
+        return [changed.get(item, item) for item in items] if changed else items
+
+    if roots == plan.roots and not changed:
+        return plan
+    return dataclasses.replace(
+        plan,
+        roots=roots,
+        items=updated(plan.items),
+        held_out=updated(plan.held_out),
+        for_teachers=updated(plan.for_teachers),
+    )

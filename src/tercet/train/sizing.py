@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Callable
+from contextlib import closing
 
 import torch
 
+from tercet import ranks
 from tercet.console import say, size_text
 from tercet.errors import TercetError
 from tercet.hardware import has_fast_bf16, memory
-from tercet.recipes.settings import Recipe, Size
+from tercet.recipes.settings import Recipe, Size, Train
 from tercet.train.prefetch import Feed
 from tercet.train.step import bytes_kept, seconds_per_step
 
@@ -52,7 +54,9 @@ def count_steps(recipe: Recipe, items: int, seconds: float = 1.0) -> int:
 
 
 def make_choices(recipe: Recipe, items: int, feed: FeedMaker, device: torch.device) -> Recipe:
-    recipe = recipe.with_training(precision=recipe.train.precision or ("bf16" if has_fast_bf16(device) else "fp32"))
+    recipe = recipe.with_training(
+        precision=recipe.train.precision or ("bf16" if all(ranks.each(has_fast_bf16(device))) else "fp32")
+    )
     recipe = recipe.with_training(batch_size=_batch_size(recipe, items, feed, device))
     seconds = 1.0
     if (minutes := recipe.train.minutes) and not recipe.train.steps:
@@ -60,25 +64,43 @@ def make_choices(recipe: Recipe, items: int, feed: FeedMaker, device: torch.devi
     return recipe.with_training(steps=count_steps(recipe, items, seconds))
 
 
-def _batch_size(recipe: Recipe, items: int, feed: FeedMaker, device: torch.device) -> int:
-    """The recipe's own if it fits; or the largest that suits the recipe, the data and the memory."""
-    train, kept = recipe.train, []
+def check_batch(train: Train) -> None:
+    assert train.batch_size
+    if train.batch_size % (parts := ranks.count() * train.accumulate):
+        raise TercetError(
+            f"A batch of {train.batch_size} cannot be split into {parts} equal parts, for {ranks.count()} ranks. "
+            "Use a number of ranks that divides it, or start a run with another --batch-size."
+        )
+
+
+def _bytes_needed(recipe: Recipe, feed: FeedMaker, device: torch.device) -> tuple[float, float]:
+    """For the weights, and for each sample."""
+    kept = []
     for size in (2, 4):
         trial = recipe.with_training(batch_size=size, accumulate=1)
-        kept.append(bytes_kept(trial, next(feed(trial).batches()), device))
-    per_sample = max((kept[1] - kept[0]) / 2, 1)
-    if train.batch_size:
-        if (needed := per_sample * train.batch_size / train.accumulate) > memory(device):
-            batch = train.batch_size
-            splits = [parts for parts in range(1, batch // 2 + 1) if batch % parts == 0]
-            parts = next((n for n in splits if 2 * per_sample * batch / n <= memory(device)), splits[-1])
+        with closing(feed(trial).batches()) as batches:
+            kept.append(bytes_kept(trial, next(batches), device))
+    return 4 * kept[0], max((kept[1] - kept[0]) / 2, 1)  # weights, gradients and two moments
+
+
+def _batch_size(recipe: Recipe, items: int, feed: FeedMaker, device: torch.device) -> int:
+    """The recipe's own if it fits; or the largest that suits the recipe, the data and the memory."""
+    train, available = recipe.train, min(ranks.each(memory(device)))
+    fixed, per_sample = ranks.first(lambda: _bytes_needed(recipe, feed, device))
+    parts = ranks.count() * train.accumulate
+    if batch := train.batch_size:
+        check_batch(train)
+        if (needed := per_sample * batch / parts) > available:
+            mine = batch // ranks.count()
+            splits = [count for count in range(1, max(mine // 2, 1) + 1) if mine % count == 0]
+            passes = next((count for count in splits if 2 * per_sample * mine / count <= available), splits[-1])
             raise TercetError(
-                f"A batch of {train.batch_size} needs over {size_text(needed)}, and {device} has "
-                f"{size_text(memory(device))}. Lower --batch-size, or split it with --set train.accumulate={parts}."
+                f"A batch of {batch} needs over {size_text(needed)}, and {device} has {size_text(available)}. "
+                f"Lower --batch-size, or split it with --set train.accumulate={passes}."
             )
-        return train.batch_size
-    room = memory(device) * (0.8 if device.type == "cuda" else 0.5) - 4 * kept[0]  # weights, gradients and moments
+        return batch
+    room = available * (0.8 if device.type == "cuda" else 0.5) - fixed
     fitting = 2 ** int(math.log2(max(room / (_PEAK_PER_KEPT * per_sample), 2)))
-    if fitting * train.accumulate < min(train.largest_batch, items):
-        say(f"Memory limits the batch to {fitting * train.accumulate}.")
-    return train.accumulate * max(2, min(fitting, min(train.largest_batch, items) // train.accumulate))
+    if fitting * parts < min(train.largest_batch, items):
+        say(f"Memory limits the batch to {fitting * parts}.")
+    return parts * max(2, min(fitting, min(train.largest_batch, items) // parts))

@@ -3,15 +3,18 @@
 import itertools
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
+from tercet import ranks
 from tercet.data.loader import Batch
-from tercet.hardware import autocast
+from tercet.hardware import autocast, reusing_memory
 from tercet.methods import build_method
 from tercet.methods.base import Clock, Method, Output
+from tercet.models.sharing import SharedNorms
 from tercet.recipes.settings import Recipe
 from tercet.train.optimiser import Optimiser
 from tercet.train.prefetch import Feed, overlapped
@@ -24,20 +27,31 @@ class Stepper:
         self.method, self._recipe, self._device = method.to(device).train(), recipe, device
         self.optimiser = Optimiser(method, recipe.optimiser, recipe.train.batch_size or 1)
         self.rate = 0.0
+        self._forward: nn.Module = method
+        if ranks.count() > 1:  # buffers stay equal by themselves, since batch norm is synchronised
+            self._forward = DistributedDataParallel(method, broadcast_buffers=False, find_unused_parameters=True)
+
+    def _pass(self, batch: Batch, last: bool) -> Output:
+        """Forward and backward. Only the batch's last part exchanges gradients."""
+        train, shared = self._recipe.train, self._forward is not self.method
+        with self._forward.no_sync() if shared and not last else nullcontext():  # type: ignore[operator]
+            with autocast(self._device, train.precision), SharedNorms() if shared else nullcontext():
+                output: Output = self._forward(batch)
+            (output.loss / train.accumulate).backward()
+        return output
 
     def __call__(self, batches: Iterator[Batch], clock: Clock) -> Output:
         """The loss and its terms, averaged over the batch's parts, and the last part's embeddings."""
         train = self._recipe.train
         # Dropout then depends on the step alone, and a checkpoint needs no generator's state.
         cuda = self._device.type == "cuda"
-        generator = torch.cuda.default_generators[self._device.index or 0] if cuda else torch.default_generator
-        generator.manual_seed(hash((self._recipe.seed, clock.step)) % 2**32)
+        index = torch.cuda.current_device() if cuda and self._device.index is None else self._device.index
+        generator = torch.cuda.default_generators[index] if cuda else torch.default_generator
+        generator.manual_seed(hash((self._recipe.seed, clock.step, ranks.rank())) % 2**32)
         self.method.before_step(clock)
         sums: dict[str, Tensor] = {}
-        for batch in itertools.islice(batches, train.accumulate):
-            with autocast(self._device, train.precision):
-                output: Output = self.method(batch)
-            (output.loss / train.accumulate).backward()
+        for part, batch in enumerate(itertools.islice(batches, train.accumulate), 1):
+            output = self._pass(batch, part == train.accumulate)
             for name, value in {"loss": output.loss, **output.terms}.items():
                 sums[name] = sums.get(name, 0) + value.detach() / train.accumulate
         self.method.before_update(clock)
@@ -49,13 +63,13 @@ class Stepper:
 def seconds_per_step(recipe: Recipe, feed: Feed, device: torch.device, patience: float) -> float:
     """Timed on a network of its own, for about `patience` seconds after warming up."""
     stepper, clock = Stepper(build_method(recipe), recipe, device), Clock(0, 1, 1)
-    with closing(overlapped(feed, device).batches()) as batches:
+    with closing(overlapped(feed, device).batches()) as batches, reusing_memory(device):
         for seconds in (patience / 4, patience):
             began, count = time.perf_counter(), 0
-            while not count or time.perf_counter() - began < seconds:
+            while not count or ranks.either(time.perf_counter() - began < seconds)[0]:
                 stepper(batches, clock).loss.item()
                 count += 1
-        return (time.perf_counter() - began) / count
+        return max(ranks.each((time.perf_counter() - began) / count))
 
 
 def bytes_kept(recipe: Recipe, batch: Batch, device: torch.device) -> int:

@@ -1,0 +1,127 @@
+"""`embed`: a folder's embeddings, as a Parquet file that grows with it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock, Timeout
+from torch import Tensor
+
+from tercet import ranks
+from tercet.api.arguments import PathLike, check_workers, new_file
+from tercet.api.launching import on_every_device
+from tercet.console import progress, say
+from tercet.data.catalog import all_media
+from tercet.data.items import Skipped, causes, tell_skipped
+from tercet.data.scanning import scan
+from tercet.errors import TercetError
+from tercet.hardware import pick_device
+from tercet.inference.encoder import pick_modality
+from tercet.inference.index import column_of, places_of, schema_of
+from tercet.inference.indexing import IndexWriter, name_of, version_of
+from tercet.inference.streaming import Stretch, cells, stream, stretches, tracks, why_not
+from tercet.methods.base import BACKBONE
+from tercet.models.folding import folded
+from tercet.parallel import cores
+from tercet.runs import model_file
+from tercet.storage import cache_folder, digest
+
+_SHORTEST_WINDOW = 0.04  # seconds, a frame
+
+
+@on_every_device(by_default=False)
+def embed(
+    run: PathLike,
+    data: PathLike,
+    out: PathLike,
+    *,
+    window: float | None = None,
+    modality: str | None = None,
+    workers: int | None = None,
+    device: str | None = None,
+) -> dict[str, Any]:
+    """A row for each file's picture and sound; or, with `window`, for every so many seconds of them.
+
+    The same call again resumes, and does only the files that are new or changed.
+    """
+    check_workers(workers)
+    if window is not None and not _SHORTEST_WINDOW <= window < math.inf:
+        raise TercetError(f"--window must be at least {_SHORTEST_WINDOW} seconds.")
+    stored, catalog, path, where = (
+        model_file.read(run),
+        all_media(data),
+        new_file(out, [".parquet"]),
+        pick_device(device),
+    )
+    model = model_file.unpack(stored)
+    recipe, method = model.recipe, folded(model.method).to(where)
+    modalities = list(recipe.modalities) if modality in (None, "both") else [pick_modality(recipe, modality)]
+    spaces = [BACKBONE, *method.spaces()]
+    about = {"model": stored.identity, "recipe": recipe.name, "window": window, "modalities": modalities}
+    about |= {"run": places_of(stored.path.absolute(), path), "data": places_of(catalog.root, path)}
+    with ExitStack() as stack:
+        ranks.first(lambda: _lock(stack, path))
+        writer = ranks.first(lambda: IndexWriter(path, schema_of(spaces, about), about))
+        items = scan(catalog.root, catalog.items, workers)
+        skipped = {item.path: why_not(item, modalities) for item in items if not tracks(item, modalities)}
+        if not (items := [item for item in items if item.path not in skipped]):
+            raise TercetError(
+                f"Nothing in {catalog.root} can be embedded: {causes([Skipped(*s) for s in skipped.items()])}."
+            )
+        expected = {(name_of(i), version_of(i)): len(tracks(i, modalities)) * len(cells(i, window)) for i in items}
+        ranks.first(lambda: writer.check_data(catalog.root, {version.partition("-")[0] for _, version in expected}))
+        done = ranks.first(lambda: writer.finished(expected))
+        todo = [item for item in items if name_of(item) not in done]
+        if done:
+            say(f"{len(done)} files are embedded already; {len(todo)} are new or changed.")
+        widths: dict[str, list[int]] = {}
+
+        def network(name: str, x: Tensor) -> Tensor:
+            parts = method.encode(name, x, spaces)
+            return torch.cat(parts, 1)
+
+        with torch.no_grad():
+            for name in modalities:
+                widths[name] = [
+                    part.shape[1]
+                    for part in method.encode(name, torch.zeros(1, *recipe.input_shape(name), device=where), spaces)
+                ]
+
+        def rows() -> Iterator[tuple[Stretch, Sequence[Tensor]]]:
+            wanted = (each for item in todo for each in stretches(recipe, item, tracks(item, modalities), window))
+            networks = {name: partial(network, name) for name in modalities}
+            readers = cores() if workers is None else workers
+            with progress("Embedding", sum(expected[name_of(item), version_of(item)] for item in todo)) as bar:
+                for stretch, output in stream(recipe, networks, catalog.root, wanted, where, readers):
+                    bar.advance()
+                    if isinstance(output, str):
+                        skipped[stretch.item.path] = output
+                    elif ranks.rank() == 0:
+                        yield stretch, output.mean(0).split(widths[stretch.modality])
+
+        if ranks.rank() == 0:
+            writer.add(rows())
+        else:
+            list(rows())
+        count = ranks.first(lambda: writer.close(expected))
+    tell_skipped([Skipped(*entry) for entry in skipped.items()], "--json")
+    return {
+        "out": str(path),
+        "rows": count,
+        "files": len(catalog.items) - len(skipped),
+        "embedded": sum(item.path not in skipped for item in todo),
+        "columns": [column_of(space) for space in spaces],
+        "skipped": len(skipped),
+        "skipped_files": [{"path": name, "cause": cause} for name, cause in skipped.items()],
+    }
+
+
+def _lock(stack: ExitStack, path: Path) -> None:
+    try:
+        stack.enter_context(FileLock(cache_folder("locks") / digest(str(path.resolve())), timeout=8))
+    except Timeout as error:
+        raise TercetError(f"Another command is writing {path}. Wait for it, or give another --out.") from error

@@ -1,0 +1,160 @@
+"""`--facet` and `--teacher`: several labelled datasets as one run's footage, and the teachers that join them."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+
+import torch
+
+from tercet.api.arguments import Named
+from tercet.console import say
+from tercet.data.inputs import mostly_stills
+from tercet.data.items import Catalog, Item
+from tercet.errors import TercetError, suggest
+from tercet.inference.teachers import Teacher, open_teacher, teacher_of
+from tercet.models.language import pooled_width
+from tercet.recipes.loading import validate
+from tercet.recipes.methods import Facet, Faceted, Mufi
+from tercet.recipes.settings import Recipe
+from tercet.runs.folder import Plan
+from tercet.runs.starting import starting_model
+from tercet.train.downstream import train_classifier
+
+_TRAINED = "trained"
+
+
+def named(pairs: Named, option: str, what: str) -> dict[str, str]:
+    """`["action=clips"]` or `{"action": "clips"}` as the latter."""
+    listed = [pairs] if isinstance(pairs, str) else pairs
+    texts = [f"{name}={os.fspath(value)}" for name, value in listed.items()] if isinstance(listed, Mapping) else listed
+    found: dict[str, str] = {}
+    for text in texts:
+        if not (match := re.fullmatch(r"\s*([\w-]+)\s*=\s*(.*\S)\s*", text)):
+            raise TercetError(f"Cannot read {option} '{text}'. Write NAME={what}, with a name of letters and digits.")
+        if (name := match[1].lower()) in found:
+            raise TercetError(f"{option} {name} is given twice. Give each a name of its own.")
+        found[name] = match[2]
+    return found
+
+
+def chosen_facets(recipe: Recipe, catalogs: dict[str, Catalog], teachers: Mapping[str, str]) -> dict[str, Catalog]:
+    """The datasets that the recipe trains on, with DATA under the empty name. Refuses what cannot work."""
+    method, names = recipe.method, [name for name in catalogs if name]
+    if not isinstance(method, Faceted):
+        if names or teachers:
+            raise TercetError(f"The recipe {recipe.name} takes no --facet or --teacher. Use --recipe mufi or tercet.")
+        return catalogs
+    for name in (*method.no_flip, *method.clips):
+        if name not in names:
+            raise TercetError(
+                f"The recipe has settings for a facet '{name}', which no --facet gives. {suggest(name, names)}"
+            )
+    if isinstance(method, Mufi):
+        if "" in catalogs:
+            raise TercetError("MUFI trains on facets alone. Give each labelled dataset as --facet NAME=DATA.")
+        if method.only:
+            if method.only > len(names):
+                raise TercetError(f"method.only is {method.only}, but there are only {len(names)} facets.")
+            return {names[method.only - 1]: catalogs[names[method.only - 1]]}
+    return catalogs
+
+
+def is_for_teaching(name: str, catalog: Catalog, recipe: Recipe) -> bool:
+    """Pictures never enter a video network. They train a teacher, which looks at the videos' frames."""
+    return bool(name) and not recipe.takes_stills and mostly_stills(catalog.items)
+
+
+def open_teachers(recipe: Recipe, names: Mapping[str, str]) -> dict[str, Teacher]:
+    """Those of the given teachers that the recipe listens to."""
+    method = recipe.method
+    if (
+        not isinstance(method, Faceted)
+        or method.teachers == "none"
+        or (isinstance(method, Mufi) and not method.has_words)
+    ):
+        return {}
+    teachers = {facet: open_teacher(name, facet) for facet, name in names.items()}
+    return {facet: each for facet, each in teachers.items() if method.teachers == "all" or each.picture.frames > 1}
+
+
+def with_facets(
+    recipe: Recipe,
+    catalogs: Mapping[str, Catalog],
+    items: Sequence[Item],
+    pictures: Sequence[Item],
+    teachers: Mapping[str, Teacher],
+) -> Recipe:
+    """The recipe, told its facets' labels. `pictures` are the items that only train teachers."""
+    method = recipe.method
+    if not isinstance(method, Faceted):
+        return recipe
+    labels: dict[str, set[str]] = {name: set() for name in catalogs if name}
+    for item in (item for item in (*items, *pictures) if item.facet):
+        labels[item.facet].update(item.labels)
+    groups, facets = {item.facet for item in items}, {}
+    listening = method.teachers != "none" and getattr(method, "intra", "distance") in ("contrastive", "distance")
+    for name in labels | dict.fromkeys(teachers):
+        teacher = teachers.get(name)
+        if name in labels and len(labels[name]) < 2:
+            raise TercetError(
+                f"A facet needs two classes or more, and the training files of {name} have {len(labels[name])}."
+            )
+        wanted = listening and groups - {name} and (name in groups or method.teachers == "all") and recipe.picture
+        if name in groups or wanted:
+            # Something-Something's labels tell left from right.
+            fixed = name in method.no_flip or (name in catalogs and catalogs[name].layout.startswith("Something"))
+            facets[name] = Facet(
+                labels=tuple(sorted(labels.get(name, set()).union(teacher.labels if teacher and wanted else ()))),
+                flip=not fixed,
+                teacher="" if not wanted else teacher.digest if teacher else _TRAINED,
+            )
+    method = method.model_copy(update={"facets": facets})
+    if method.has_words:
+        language = method.language.model_copy(update={"width": pooled_width(method.language.model)})
+        method = method.model_copy(update={"language": language})
+    for name, facet in facets.items():
+        source = {"": "", _TRAINED: ", and a teacher trained for it"}.get(facet.teacher, ", and the given teacher")
+        say(f"Facet {name}: {len(facet.labels)} labels, {sum(item.facet == name for item in items)} files{source}.")
+    cycles = len(groups) if getattr(method, "in_sequence", False) else recipe.optimiser.cycles
+    return recipe.model_copy(
+        update={"method": method, "optimiser": recipe.optimiser.model_copy(update={"cycles": cycles})}
+    )
+
+
+def all_teachers(
+    plan: Plan, given: Mapping[str, Teacher], device: torch.device, workers: int | None
+) -> dict[str, Teacher]:
+    """Those that were given, and those that have to be trained first, which the cache keeps."""
+    teachers = {}
+    for name, facet in getattr(plan.recipe.method, "facets", {}).items():
+        if facet.teacher == _TRAINED:
+            items = [item for item in (*plan.items, *plan.for_teachers) if item.facet == name]
+            recipe = _teacher_recipe(plan, name, stills=items[0].info.still)
+            model = train_classifier(
+                lambda r=recipe: starting_model(r), recipe, plan.roots[name], items, None, device, workers
+            )
+            teachers[name] = teacher_of(model, name, name)
+        elif facet.teacher:
+            if given[name].digest != facet.teacher:
+                raise TercetError(f"The {name} teacher has changed since this run began. Give --out a new folder.")
+            teachers[name] = given[name]
+    return teachers
+
+
+def _teacher_recipe(plan: Plan, name: str, stills: bool) -> Recipe:
+    """The single-facet baseline on the run's own backbone. It sees as many of its facet's clips as the run does."""
+    recipe, tree = plan.recipe, plan.recipe.model_dump()
+    assert recipe.picture is not None and isinstance(recipe.method, Faceted)
+    facet = recipe.method.facets[name].model_copy(update={"teacher": ""})
+    picture = tree["picture"] | {"local": None, "augment": recipe.picture.augment[:1]}
+    if stills and recipe.init in (None, "imagenet"):
+        picture |= {"frames": 1, "backbone": recipe.picture.backbone.replace("lgd/", "timm/")}
+    steps = -(-(plan.teacher_steps or 1) // len({item.facet for item in plan.items}))
+    tree |= {
+        "name": f"{name} teacher",
+        "method": Mufi(intra="classifier", facets={name: facet}),
+        "picture": picture,
+        "sound": None,
+        "train": recipe.train.model_copy(update={"steps": steps, "minutes": None, "epochs": None, "compile": None}),
+    }
+    return validate(Recipe, tree, f"the {name} teacher's recipe")

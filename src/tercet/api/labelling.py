@@ -1,0 +1,124 @@
+"""The commands that put footage into words: `tag` and `caption`."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tercet.api.arguments import Classes, PathLike, check_workers, new_file
+from tercet.data.catalog import all_media, listed_names
+from tercet.data.items import Skipped, causes, tell_skipped
+from tercet.data.scanning import scan
+from tercet.errors import TercetError
+from tercet.hardware import pick_device
+from tercet.inference.encoder import Networks, over_files, pick_modality
+from tercet.inference.streaming import WINDOWS
+from tercet.inference.tagging import Tagger
+from tercet.methods.captioner import Captioner
+from tercet.recipes.settings import Recipe
+from tercet.runs.model_file import load_model
+from tercet.storage import write_csv
+
+
+def _each_file(
+    recipe: Recipe,
+    networks: Networks,
+    describe: Callable[[dict[str, Tensor]], dict[str, Any]],
+    data: PathLike,
+    windows: int,
+    device: torch.device,
+    workers: int | None,
+    needs_all: bool = False,
+) -> dict[str, Any]:
+    check_workers(workers)
+    catalog, files, skipped = all_media(data), [], []
+    items = scan(catalog.root, catalog.items, workers)
+    for item, outputs in over_files(recipe, networks, catalog.root, items, windows, device, workers):
+        if isinstance(outputs, str) or (needs_all and len(outputs) < len(networks)):
+            skipped.append(
+                Skipped(item.path, outputs if isinstance(outputs, str) else "the model needs both picture and sound")
+            )
+        else:
+            files.append({"path": item.path, **describe(outputs)})
+    if not files:
+        raise TercetError(f"Nothing in {data} can be read by this model: {causes(skipped)}.")
+    tell_skipped(skipped, "--json")
+    return {
+        "root": str(catalog.root),
+        "files": files,
+        "skipped": len(skipped),
+        "skipped_files": [s._asdict() for s in skipped],
+    }
+
+
+def _table_file(out: PathLike | None, columns: Sequence[str]) -> Path | None:
+    """It may replace an earlier table of the same kind, but never the user's own labels."""
+    path = None if out is None else new_file(out, [".csv"])
+    if path and path.exists():
+        with path.open("rb") as file:
+            if file.readline().strip() != ",".join(columns).encode():
+                raise TercetError(
+                    f"{path} exists, and is not an earlier table of this command. Give --out another name."
+                )
+    return path
+
+
+def tag(
+    run: PathLike,
+    data: PathLike,
+    *,
+    labels: Classes | None = None,
+    facet: str | None = None,
+    top: int = 5,
+    modality: str | None = None,
+    out: PathLike | None = None,
+    workers: int | None = None,
+    device: str | None = None,
+) -> dict[str, Any]:
+    """Each file's `top` labels of every facet, or of the words in `labels`. Scores are probabilities within a facet."""
+    model, where, table = load_model(run), pick_device(device), _table_file(out, ("path", "facet", "tag", "score"))
+    words = [] if labels is None else list(dict.fromkeys(listed_names(labels)))
+    if top < 1 or (labels is not None and not words):
+        raise TercetError("--top must be at least 1, and --labels must name at least one label.")
+    tagger, recipe = Tagger(model, words, facet), model.recipe
+    joint = recipe.method.kind == "supervised"  # whose logits mean something only when added up
+    if joint and modality not in (None, "both") and len(recipe.modalities) == 2:
+        raise TercetError("This classifier was trained on picture and sound together, and needs both.")
+    modalities = recipe.modalities if modality in (None, "both") else [pick_modality(recipe, modality)]
+    model.method.to(where).eval()
+
+    def describe(logits: dict[str, Tensor]) -> dict[str, Any]:
+        return {"labels": tagger.ranked(list(logits.values()), top)}
+
+    result = _each_file(
+        recipe, {m: partial(tagger.logits, m) for m in modalities}, describe, data, WINDOWS, where, workers, joint
+    )
+    if table:
+        entries = [(file["path"], entry) for file in result["files"] for entry in file["labels"]]
+        write_csv(table, [{"path": p, "facet": e["facet"], "tag": e["label"], "score": e["score"]} for p, e in entries])
+    return result | {"out": table and str(table)}
+
+
+def caption(
+    run: PathLike, data: PathLike, *, out: PathLike | None = None, workers: int | None = None, device: str | None = None
+) -> dict[str, Any]:
+    """Describe each video in a sentence. `run` comes from `evaluate(protocol="caption", out=...)`."""
+    model, where, table = load_model(run), pick_device(device), _table_file(out, ("path", "model_caption"))
+    method, settings = model.method.to(where).eval(), model.recipe.method
+    if not isinstance(method, Captioner) or settings.kind != "caption":
+        raise TercetError(
+            "This model has no captioner. Train one with `tercet evaluate RUN DATA --protocol caption --out NEW`."
+        )
+
+    def describe(features: dict[str, Tensor]) -> dict[str, Any]:
+        return {"caption": method.describe(features["video"].expand(settings.windows, -1)[None].to(where))[0]}
+
+    result = _each_file(
+        model.recipe, {"video": method.backbone("video")}, describe, data, settings.windows, where, workers
+    )
+    if table:
+        write_csv(table, [{"path": file["path"], "model_caption": file["caption"]} for file in result["files"]])
+    return result | {"out": table and str(table)}

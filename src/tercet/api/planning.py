@@ -1,0 +1,181 @@
+"""Deciding a new run: its files, what is held out, and the choices that its recipe leaves open."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+
+from tercet.api import facets
+from tercet.api.arguments import PathLike
+from tercet.api.footage import evaluation_files, training_footage
+from tercet.console import say
+from tercet.data.catalog import open_catalog
+from tercet.data.corpus import Corpus, Store
+from tercet.data.inputs import fit_inputs
+from tercet.data.items import HELD_OUT, Catalog, Item, Skipped, usable
+from tercet.data.loader import Loader
+from tercet.data.packing import pack_if_it_pays
+from tercet.data.splitting import held_out, of_each_class, random_clips
+from tercet.errors import TercetError
+from tercet.evaluation.verdict import set_aside
+from tercet.hardware import loader_workers
+from tercet.inference.teachers import Teacher
+from tercet.methods import build_method
+from tercet.models.language import pooled_width
+from tercet.recipes.methods import Backbones, Faceted, Joint
+from tercet.recipes.settings import Recipe
+from tercet.runs.folder import Plan
+from tercet.runs.model_file import Model
+from tercet.runs.starting import load_init
+from tercet.train.sizing import make_choices, planned_samples
+
+
+@dataclass(frozen=True)
+class Request:
+    """What `pretrain` was asked for."""
+
+    recipe: Recipe
+    catalogs: dict[str, Catalog]  # by facet, with DATA under the empty name
+    teacher_names: dict[str, str]
+    exclude: Sequence[PathLike]
+    split: str | int | None
+    pack: bool
+    workers: int | None
+    device: torch.device
+
+    @cached_property
+    def teachers(self) -> dict[str, Teacher]:
+        return facets.open_teachers(self.recipe, self.teacher_names)
+
+    def split_of(self, facet: str) -> str | int | None:
+        return self.split if not facet else HELD_OUT if str(self.split).lower().endswith(HELD_OUT) else None
+
+
+def open_stores(plan: Plan, recipe: Recipe, workers: int | None, samples: float = float("inf")) -> dict[str, Store]:
+    """Each dataset of the plan, packed if the plan says so."""
+    stores = {}
+    for name, root in plan.roots.items():
+        items = [item for item in (*plan.items, *plan.held_out) if item.facet == name] if name in plan.packed else []
+        stores[name] = Store(root, pack_if_it_pays(root, items, recipe, workers, samples) if items else None)
+    return stores
+
+
+def _check_models(request: Request) -> None:
+    """A mistyped backbone, or weights that cannot be had, should not wait for the scan and the pack."""
+    recipe, method = request.recipe, request.recipe.method
+    if isinstance(method, Backbones):
+        raise TercetError(f"The recipe {recipe.name} has no loss to train with.")
+    bare = recipe.model_copy(update={"method": Backbones()})
+    model = Model(bare, build_method(bare))
+    if recipe.init not in (None, "imagenet") or (recipe.init and recipe.picture and "/" in recipe.picture.backbone):
+        load_init(model, quietly=True)
+    faceted = request.teachers or any(request.catalogs)
+    if isinstance(method, Faceted) and faceted and (method.has_words or isinstance(method, Joint)):
+        pooled_width(method.language.model)
+
+
+def _for_facet(recipe: Recipe, name: str, items: list[Item]) -> tuple[list[Item], list[Skipped]]:
+    """A facet's labelled items, less the probe's, and cut into clips if the recipe says so."""
+    method = recipe.method
+    assert isinstance(method, Faceted)
+    skipped = [Skipped(item.path, "it has no label") for item in items if not item.labels]
+    items = [item._replace(facet=name) for item in items if item.labels]
+    if method.probe_videos and not items[0].info.still:
+        probed = {items[place].source for place in of_each_class(items, method.probe_videos)}
+        say(f"Keeping {sum(item.source in probed for item in items)} files of {name} for the linear probe.")
+        if not (items := [item for item in items if item.source not in probed]):
+            raise TercetError(f"The probe would take all of {name}. Lower method.probe_videos.")
+    if clips := method.clips.get(name):
+        items = random_clips(items, clips.count, clips.seconds, recipe.seed)
+    return items, skipped
+
+
+def _without_duplicates(request: Request, found: Mapping[str, list[Item]]) -> list[dict[str, str]]:
+    """Remove near copies of evaluation files from `found`, and list them."""
+    sets = [evaluation_files(open_catalog(data), None, request.workers, or_all=True) for data in request.exclude]
+    if request.recipe.train.deduplicate:
+        sets += [evaluation_files(c, request.split_of(name), request.workers) for name, c in request.catalogs.items()]
+    if not any(items for _, items in sets):
+        return []
+    from tercet.data.duplicates import Originals  # SciPy takes a while to import
+
+    originals, removed = Originals(sets, request.workers), {}
+    listed = {root / item.path for root, items in sets for item in items}
+    for name, items in found.items():
+        root = request.catalogs[name].root
+        gone = {
+            copy.item.path: (copy.other_root / copy.other.path, copy.cause)
+            for copy in originals.copies_among(root, items)
+        }
+        if request.exclude:  # within a dataset, a file may well be split in time between training and testing
+            gone |= {item.path: (root / item.path, "the same file") for item in items if root / item.path in listed}
+        items[:] = [item for item in items if item.path not in gone]
+        removed |= {root / path: fact for path, fact in gone.items()}
+        if not items:
+            raise TercetError(f"Every training file in {root} duplicates an evaluation file.")
+    say(
+        f"Left out {len(removed)} training files that duplicate evaluation files."
+        + " duplicates.csv lists them." * bool(removed)
+    )
+    return [{"path": str(path), "other": str(other), "cause": cause} for path, (other, cause) in removed.items()]
+
+
+def make_plan(request: Request) -> tuple[Plan, dict[str, Store]]:
+    _check_models(request)
+    recipe, found, skipped, teaching = request.recipe, {}, [], set()
+    for name, catalog in request.catalogs.items():
+        wanted = recipe
+        if facets.is_for_teaching(name, catalog, recipe):
+            teaching.add(name)
+            assert recipe.picture is not None
+            wanted = recipe.model_copy(
+                update={"picture": recipe.picture.model_copy(update={"frames": 1}), "sound": None}
+            )
+        alone = len(request.catalogs) == 1 and not teaching
+        fitted, found[name], unusable = training_footage(
+            catalog, wanted, request.workers, request.split_of(name), alone
+        )
+        recipe = fitted if alone else recipe
+        skipped += unusable
+    removed = _without_duplicates(request, found)
+    for name in filter(None, found):
+        if not any(item.labels for item in found[name]):
+            raise TercetError(f"The facet {name} has no labels. Sort it into a folder per class, or add labels.csv.")
+        found[name], unlabelled = _for_facet(recipe, name, found[name])
+        skipped += unlabelled
+    pictures = [item for name in found if name in teaching for item in found[name]]
+    if not (items := [item for name in found if name not in teaching for item in found[name]]):
+        raise TercetError("Folders of pictures only train teachers. Add a --facet of videos.")
+    if len(found) > 1:
+        recipe = fit_inputs(recipe, items)
+        found = {name: _usable(each, recipe, name) for name, each in found.items() if name not in teaching}
+    recipe = facets.with_facets(recipe, request.catalogs, items, pictures, request.teachers)
+    train, held = [], []
+    for name in (name for name in found if name not in teaching):
+        some, others = set_aside(found[name], recipe)
+        spare = held_out(some, 1 - recipe.train.share) if recipe.train.share < 1 else [False] * len(some)
+        train += [item for item, out in zip(some, spare, strict=True) if not out]
+        held += others
+    if held:
+        say(f"Training on {len(train)} items; {len(held)} more are held out to tell whether it learned.")
+    roots = {name: catalog.root for name, catalog in request.catalogs.items()}
+    plan = Plan(request.recipe, recipe, roots, train, held, skipped, list(roots) * request.pack, pictures, removed)
+    stores = open_stores(plan, recipe, request.workers, planned_samples(recipe, len(train)))
+    corpus, loaders = Corpus(stores, train), loader_workers(request.device, request.workers)
+    recipe = make_choices(
+        recipe, len(train), lambda trial: Loader(trial, corpus, request.device, loaders), request.device
+    )
+    packed = [name for name, store in stores.items() if store.shards]
+    return dataclasses.replace(plan, recipe=recipe, packed=packed, teacher_steps=recipe.train.steps), stores
+
+
+def _usable(items: list[Item], recipe: Recipe, name: str) -> list[Item]:
+    """Once the inputs are settled over all datasets together."""
+    kept, _ = usable(items, recipe.modalities, recipe.takes_stills, recipe.method.takes_either)
+    if not kept:
+        raise TercetError(
+            f"No file of {name or 'the data'} has the {' or '.join(recipe.modalities)} that the others have."
+        )
+    return kept

@@ -1,0 +1,99 @@
+"""`--protocol caption`: train a captioner on the frozen encoder's features, and score its captions."""
+
+import itertools
+from collections import Counter
+from collections.abc import Generator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tercet.data.items import Item
+from tercet.data.loader import Batch, my_parts
+from tercet.data.sampling import item_at
+from tercet.evaluation.bench import TRAINED, UNTRAINED, Bench
+from tercet.evaluation.caption_metrics import caption_statistics
+from tercet.evaluation.intervals import interval
+from tercet.evaluation.metrics import value
+from tercet.inference.keys import weights_digest
+from tercet.methods import build_method
+from tercet.methods.captioner import Captioner
+from tercet.recipes.loading import validate
+from tercet.recipes.settings import Recipe
+from tercet.train.downstream import train_from
+
+
+class _Pairs:
+    """Batches of (video, caption) pairs."""
+
+    waited = 0.0
+
+    def __init__(
+        self, recipe: Recipe, features: Tensor, owners: list[int], tokens: Tensor, device: torch.device
+    ) -> None:
+        self._recipe, self._features, self._device = recipe, features, device
+        self._owners, self._tokens = torch.tensor(owners), tokens
+
+    def batches(self, first_step: int = 0) -> Generator[Batch, None, None]:
+        for step in itertools.count(first_step):
+            for part in my_parts(self._recipe.train):
+                chosen = [item_at(self._recipe, [range(len(self._owners))], step, place) for place in part]
+                tokens = self._tokens[chosen]
+                batch = {
+                    "features": self._features[self._owners[chosen]],
+                    "tokens": tokens[:, : int(tokens.any(0).sum())],
+                }
+                yield {name: x.to(self._device, non_blocking=True) for name, x in batch.items()}
+
+
+def _train(bench: Bench, network: str, features: Tensor, out: Path | None) -> Captioner:
+    settings, places = bench.settings, bench.task.splits[0].train
+    pairs = [(place, text) for place in places for text in bench.task.items[place].labels]
+    counts = Counter(word for _, text in pairs for word in text.split())
+    words = tuple(sorted(word for word, count in counts.items() if count >= settings.captioner.rarest))
+    facts = {"words": words, "start": weights_digest(bench.methods[network].backbones), "windows": settings.windows}
+    tree = bench.recipe.model_dump() | {"name": "caption", "sound": None, "init": None, "seed": settings.seed}
+    tree |= {
+        "method": settings.captioner.model_copy(update=facts),
+        "optimiser": settings.optimiser,
+        "train": settings.train,
+    }
+    recipe = validate(Recipe, tree, "the evaluation's settings")
+    blank = build_method(recipe)
+    assert isinstance(blank, Captioner)
+    owners, tokens = [place for place, _ in pairs], blank.tokens([text for _, text in pairs])
+    feed = partial(_Pairs, features=features, owners=owners, tokens=tokens, device=bench.device)
+    items: list[Item] = [bench.task.items[place]._replace(labels=(text,)) for place, text in pairs]
+    model = train_from(
+        lambda: bench.models[network], recipe, bench.task.root, items, lambda _: (feed, False), out, bench.device
+    )
+    assert isinstance(model.method, Captioner)
+    return model.method.to(bench.device).eval()
+
+
+def caption(bench: Bench, out: Path | None) -> dict[str, Any]:
+    features = {network: bench.features(network)["video"] for network in bench.methods}
+    test, guesses = bench.task.splits[0].test, {}
+    items = bench.task.pick(test)
+    for network, rows in features.items():
+        captioner = _train(bench, network, rows, out if network == TRAINED else None)
+        guesses[network] = [text for part in rows[test].split(32) for text in captioner.describe(part.to(bench.device))]
+    found = {network: caption_statistics(texts, [item.labels for item in items]) for network, texts in guesses.items()}
+    figures = {network: {key: value(f, len(test)) for key, f in each.items()} for network, each in found.items()}
+    sources = [item.source for item in items]
+    intervals = {key: interval(f, sources) for key, f in found[TRAINED].items()}
+    return {
+        "top1": None,
+        "ci95": intervals["CIDEr-D"],
+        "untrained_top1": None,
+        "items": len(test),
+        "skipped": len(bench.task.skipped),
+        "metrics": figures[TRAINED],
+        "intervals": intervals,
+        "untrained_metrics": figures.get(UNTRAINED, {}),
+        "captions": [{"path": item.path, "caption": text} for item, text in zip(items, guesses[TRAINED], strict=True)],
+        "warnings": bench.task.warnings,
+        "skipped_files": [entry._asdict() for entry in bench.task.skipped],
+    }

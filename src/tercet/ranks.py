@@ -1,0 +1,148 @@
+"""Working as one of several processes. Every rank runs the same code, and these are the places where they meet.
+
+Outside `joined` there is one rank, and nothing here imports PyTorch.
+"""
+
+import itertools
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from tercet.errors import TercetError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Value = TypeVar("Value")
+
+# Ranks may wait hours for one that is still packing. A dead one is noticed at once, by its closed connection.
+_PATIENCE = timedelta(days=2)
+
+
+class RankLostError(TercetError):
+    """What the other ranks see when one has failed."""
+
+
+class _Place(NamedTuple):
+    rank: int = 0
+    count: int = 1
+    local_rank: int = 0
+    local_count: int = 1
+
+
+_place = _Place()
+
+
+def rank() -> int:
+    return _place.rank
+
+
+def count() -> int:
+    return _place.count
+
+
+def local_rank() -> int:
+    return _place.local_rank
+
+
+def local_count() -> int:
+    return _place.local_count
+
+
+def launched() -> bool:
+    """Whether this process was started as one of several, as by torchrun."""
+    return int(os.environ.get("WORLD_SIZE", "1")) > 1 and "RANK" in os.environ
+
+
+@contextmanager
+def _placed(place: _Place) -> Iterator[None]:
+    global _place
+    before, _place = _place, place
+    try:
+        yield
+    finally:
+        _place = before
+
+
+@contextmanager
+def joined() -> Iterator[None]:
+    """Work with the other ranks, if the process was launched with any."""
+    if not launched():
+        yield
+        return
+    import torch
+    from torch import distributed
+
+    local = int(os.environ.get("LOCAL_RANK", "0")), int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+    if not distributed.is_initialized():
+        gpus = torch.cuda.device_count()
+        distributed.init_process_group("cpu:gloo,cuda:nccl" if gpus else "gloo", timeout=_PATIENCE)
+        if gpus:
+            torch.cuda.set_device(local[0] % gpus)
+    try:
+        with _placed(_Place(distributed.get_rank(), distributed.get_world_size(), *local)):
+            yield
+    except RuntimeError as error:
+        if not (isinstance(error, distributed.DistError) or "gloo" in str(error)):
+            raise
+        raise RankLostError("Another rank has stopped. Run the same command again to resume.") from error
+
+
+def first(work: Callable[[], Value]) -> Value:
+    """Do `work` on the first rank alone. Every rank gets its result, or its error."""
+    if count() == 1:
+        return work()
+    from torch import distributed
+
+    outcome: list[Any] = [None, None]
+    if rank() == 0:
+        try:
+            with _placed(_Place()):
+                outcome[0] = work()
+        except (TercetError, OSError) as error:
+            outcome[1] = error
+    distributed.broadcast_object_list(outcome)
+    if outcome[1] is not None:
+        raise outcome[1]
+    return outcome[0]  # type: ignore[no-any-return]
+
+
+def each(value: Value) -> list[Value]:
+    """Every rank's value, in rank order."""
+    if count() == 1:
+        return [value]
+    from torch import distributed
+
+    values = [value] * count()
+    distributed.all_gather_object(values, value)
+    return values
+
+
+def in_turn(mine: Iterator[Value]) -> Iterator[Value]:
+    """Where each rank does `jobs[rank() :: count()]`: the results of all the jobs, in order."""
+    while any(turn := each(list(itertools.islice(mine, 1)))):
+        yield from itertools.chain.from_iterable(turn)
+
+
+def either(*flags: bool) -> list[bool]:
+    """For each flag, whether any rank has it set. It does not wait for a GPU."""
+    if count() == 1:
+        return list(flags)
+    import torch
+
+    total = torch.tensor(flags, dtype=torch.uint8)
+    torch.distributed.all_reduce(total, torch.distributed.ReduceOp.MAX)
+    return [bool(flag) for flag in total]
+
+
+def mean(x: "Tensor") -> "Tensor":
+    """Over the ranks, with no gradient."""
+    if count() == 1:
+        return x
+    from torch import distributed
+
+    x = x.detach() / count()
+    distributed.all_reduce(x)
+    return x

@@ -1,0 +1,1 @@
+"""Runs and results as pages, pictures and cards."""

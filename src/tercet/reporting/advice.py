@@ -1,0 +1,36 @@
+"""What to try next, from what a run's figures show."""
+
+import statistics
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tercet.runs.folder import Plan
+
+
+def advice(plan: Plan, result: dict[str, Any], rows: Sequence[dict[str, Any]]) -> Iterator[str]:
+    recipe, verdict = plan.recipe, result["verdict"]
+    losses = [row["loss"] for row in rows]
+    if verdict["learned"] is None:
+        yield "Add recordings, so that some can be held out; or score the run on labelled files with tercet evaluate."
+    if verdict["learned"] is False and result["steps"] < 300:
+        yield f"Train for longer: {result['steps']} steps are very few. Repeat the command with a greater length."
+    elif (
+        verdict["learned"] is False
+        and len(losses) > 3
+        and statistics.mean(losses[-3:]) > losses[0] - 0.05 * abs(losses[0])
+    ):
+        yield f"The loss hardly fell. Try --set optimiser.lr={max(recipe.optimiser.lr * 4, 1e-4):.2g}, and a quarter of the present rate."
+    elif verdict["learned"] is False:
+        yield "The loss fell, but held-out files gained nothing. More recordings, and more varied ones, help most."
+    if recipe.init is None and len(plan.items) < 20_000:
+        yield "Start from ImageNet weights, with --init timm/resnet18.a1_in1k. With this little data it is usually the largest gain."
+    if recipe.method.kind in ("crisscross", "mvma", "dino") and len(plan.items) < 20_000:
+        yield "Try --recipe tercet, which is made for small collections."
+    if rows and (wait := statistics.median(row["data_wait"] for row in rows)) > 0.5:
+        yield f"Training waited for data {wait:.0%} of the time. If cores are idle, raise --workers."
+    if result["skipped"] > 0.1 * len(plan.items):
+        yield f"{result['skipped']} files were skipped. tercet check says why."
+    if not any(item.labels for item in plan.items):
+        yield "Label a few files of each kind, and tercet evaluate gives an accuracy, and a classifier for the rest."
+    if verdict["learned"]:
+        yield "Put it to work: tercet embed, and then tercet search."

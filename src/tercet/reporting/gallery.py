@@ -1,0 +1,113 @@
+"""What the report shows of the embeddings themselves: their map, their neighbours and their values."""
+
+import itertools
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.sparse import csgraph
+from torch import Tensor
+from torch.nn import functional
+
+from tercet.data.corpus import Corpus, Store
+from tercet.data.items import Item, obstacle
+from tercet.data.loader import Loader
+from tercet.data.views import Windows
+from tercet.inference.calibration import some
+from tercet.inference.features import extract
+from tercet.reporting import charts, sheets
+from tercet.reporting.excerpts import excerpt
+from tercet.reporting.pages import inline_picture
+from tercet.runs.folder import Plan
+from tercet.runs.model_file import Model
+
+_POINTS, _QUERIES, _NEIGHBOURS, _VIEW_ROWS = 160, 3, 4, 3
+_NAMES = {"video": "picture", "audio": "sound"}
+
+
+def flat_map(cosines: Tensor) -> NDArray[np.float64]:
+    """Isomap: [N, 2] in 0..1, which keeps the distances along chains of near neighbours."""
+    distances = (2 - 2 * cosines.double()).clamp(min=1e-9).sqrt().numpy()
+    near = distances <= np.sort(distances)[:, min(6, len(distances) - 1), None]
+    squares = csgraph.shortest_path(np.where(near, distances, 4 * distances), directed=False) ** 2
+    centred = squares - squares.mean(0) - squares.mean(1, keepdims=True) + squares.mean()
+    points = np.linalg.eigh(centred)[1][:, :2]
+    # Halfway to their ranks, which thins the crowds.
+    points = (points - points.min(0)) / np.ptp(points, axis=0).clip(min=1e-12) + points.argsort(0).argsort(0) / (
+        len(points) - 1
+    )
+    return points / 2  # type: ignore[no-any-return]
+
+
+def _label(item: Item) -> str:
+    return ", ".join(item.labels) or "no label"
+
+
+def _modality(
+    model: Model, plan: Plan, modality: str, media: bool, device: torch.device, workers: int
+) -> dict[str, Any] | None:
+    def having(items: list[Item], count: int) -> list[Item]:
+        return list(
+            itertools.islice((i for i in some(items, 20 * count) if not obstacle(i, [modality], i.info.still)), count)
+        )
+
+    items = having(plan.held_out, _POINTS // 2)
+    items += having(plan.items, _POINTS - len(items))
+    corpus = Corpus({name: Store(root) for name, root in plan.roots.items()}, items)
+    windows = Windows.of(model.recipe, [modality], 1 if all(item.info.still for item in items) else 2)
+    rows, read, _ = extract({0: (modality, model.method.backbone(modality))}, corpus, windows, device, workers)
+    if len(items := list(itertools.compress(items, read.tolist()))) < 3 or not rows[0].isfinite().all():
+        return None
+    vectors = rows[0][read].mean(1)
+    cosines, labels = functional.normalize(vectors) @ functional.normalize(vectors).T, sorted(set(map(_label, items)))
+    points = [
+        {
+            "x": x,
+            "y": y,
+            "label": labels.index(_label(item)),
+            "excerpt": media and excerpt(plan.roots[item.facet], item, 48),
+        }
+        for item, (x, y) in zip(items, flat_map(cosines).tolist(), strict=True)
+    ]
+
+    def card(place: int, query: int) -> dict[str, Any]:
+        shown = excerpt(plan.roots[items[place].facet], items[place], 112, 2)
+        return {
+            "excerpt": shown,
+            "label": _label(items[place]),
+            "score": None if place == query else float(cosines[query, place]),
+        }
+
+    neighbours = []
+    for query in range(_QUERIES * media):  # clips of the query's own recording would be no feat
+        others = (p for p in cosines[query].argsort(descending=True).tolist() if items[p].source != items[query].source)
+        neighbours.append([card(place, query) for place in [query, *itertools.islice(others, _NEIGHBOURS)]])
+    return {
+        "name": _NAMES[modality],
+        "points": points,
+        "labels": labels,
+        "neighbours": neighbours,
+        "values": vectors.flatten().numpy(),
+    }
+
+
+def _views(plan: Plan) -> str:
+    recipe = plan.recipe.with_training(batch_size=_VIEW_ROWS, accumulate=1)
+    corpus = Corpus(
+        {name: Store(root) for name, root in plan.roots.items()}, plan.items[:: max(len(plan.items) // 1000, 1)]
+    )
+    with closing(Loader(recipe, corpus, torch.device("cpu"), 0).batches()) as batches:
+        return inline_picture(sheets.contact_sheet(sheets.views_of(recipe, next(batches))))
+
+
+def gallery(model: Model, plan: Plan, media: bool, device: torch.device, workers: int) -> dict[str, Any] | None:
+    """None if the run's files can no longer be read."""
+    model.method.to(device).eval()
+    parts = [part for m in model.recipe.modalities if (part := _modality(model, plan, m, media, device, workers))]
+    if not parts:
+        return None
+    augmented = media and plan.recipe.method.kind not in ("detect", "caption")
+    values = charts.histograms({part["name"]: part.pop("values") for part in parts})
+    return {"modalities": parts, "values": values, "views": augmented and _views(plan)}

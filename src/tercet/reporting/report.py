@@ -1,0 +1,131 @@
+"""Gathering what the report says about runs."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tercet.console import say
+from tercet.reporting import charts
+from tercet.reporting.advice import advice
+from tercet.reporting.gallery import gallery
+from tercet.reporting.pages import check_replaceable, write_page
+from tercet.runs.folder import RunFolder, read_metrics
+from tercet.runs.model_file import load_model
+
+_NOT_LOSSES = ("step", "lr", "samples_per_s", "data_wait", "seconds", "spread_", "rank_", "accuracy", "probe_")
+_MOST_CLASSES, _MOST_LISTED = 40, 200
+
+
+def _curves(rows: Sequence[dict[str, Any]]) -> list[dict[str, str]]:
+    names, steps = list(rows[-1]) if rows else [], [row["step"] for row in rows]
+    kinds = [
+        ("Loss", "It should fall, and level off.", [name for name in names if not name.startswith(_NOT_LOSSES)]),
+        (
+            "Spread",
+            "1 if embeddings point every way; 0 if they have collapsed.",
+            [n for n in names if n.startswith("spread_")],
+        ),
+        ("Effective rank", "Directions in use, within a batch.", [name for name in names if name.startswith("rank_")]),
+    ]
+    return [
+        {
+            "title": title,
+            "note": note,
+            "chart": charts.curves({key: (steps, [row.get(key) for row in rows]) for key in keys}),
+        }
+        for title, note, keys in kinds
+        if keys
+    ]
+
+
+def _confusion(title: str, found: dict[str, Any]) -> dict[str, Any] | None:
+    """Of many classes, those with the most mistakes."""
+    if not (matrix := found.get("confusion")):
+        return None
+    worst = sorted(sorted(range(len(matrix)), key=lambda n: matrix[n][n] - sum(matrix[n]))[:_MOST_CLASSES])
+    rows = [[(matrix[a][b], matrix[a][b] / max(sum(matrix[a]), 1)) for b in worst] for a in worst]
+    return {"title": title, "classes": [found["classes"][n] for n in worst], "rows": rows, "of": len(matrix)}
+
+
+def _scores(result: dict[str, Any], evaluations: Sequence[dict[str, Any]], media: bool) -> list[dict[str, Any]]:
+    scores = [
+        score | {"where": "held out of training", "warnings": []}
+        for score in result.get("verdict", {}).get("scores", ())
+    ]
+    for found in evaluations:
+        metric, value = next(iter(found["metrics"].items()))
+        name = f"{found['protocol']} {metric}, {found['modality']}" + f", {found['preset']}" * (
+            found["preset"] != "default"
+        )
+        facts = {
+            "trained": value,
+            "untrained": found["untrained_metrics"].get(metric),
+            "interval": found["ci95"],
+            "outcome": "",
+        }
+        warnings = [text if media else re.sub(r", such as .*", ".", text, flags=re.S) for text in found["warnings"]]
+        where = (found["data"] if media else "test data") + f", split {found['split']}" * bool(found["split"])
+        scores.append(found | facts | {"name": name, "where": where, "warnings": warnings})
+    return scores
+
+
+def _describe(run: RunFolder, name: str, media: bool, device: torch.device, workers: int) -> dict[str, Any]:
+    model, plan, rows = load_model(run.path), run.read_plan(), read_metrics(run.path)
+    result = run.read_result(plan) or {}
+    if "verdict" in result and plan:
+        verdict, next_steps = result["verdict"], list(advice(plan, result, rows))
+    elif plan and not result:
+        verdict = {
+            "learned": None,
+            "summary": f"Unfinished: it has logged {rows[-1]['step'] if rows else 0} of {plan.recipe.train.steps} steps.",
+        }
+        next_steps = ["Run the same command again to resume."]
+    else:
+        verdict = {"learned": None, "summary": "This model was not pretrained here, so it has no verdict of its own."}
+        next_steps = ["tercet evaluate scores it beside the untrained network."]
+    scores, skipped = _scores(result, run.evaluations(), media), result.get("skipped_files", [])
+    times = result.get("time") or ({"training": rows[-1]["seconds"]} if rows else {})
+    spans = [b["seconds"] - a["seconds"] for a, b in zip([{"seconds": 0}, *rows], rows, strict=False)]
+    return {
+        "name": name,
+        "recipe": model.recipe,
+        "items": plan and len(plan.items),
+        "verdict": verdict,
+        "advice": next_steps,
+        "scores": scores,
+        "confusions": list(
+            filter(None, (_confusion(f"{score['name']} ({score['where']})", score) for score in scores))
+        ),
+        "rows": rows,
+        "curves": _curves(rows),
+        "gallery": plan and gallery(model, plan, media, device, workers),
+        "causes": Counter(entry["cause"] for entry in skipped).most_common(10),
+        "skipped": skipped[:_MOST_LISTED] * media,
+        "duplicates": len(result.get("duplicates", ())),
+        "times": times,
+        "waited": sum(span * row["data_wait"] for span, row in zip(spans, rows, strict=True)),
+    }
+
+
+def write_report(runs: Sequence[RunFolder], path: Path, media: bool, device: torch.device, workers: int) -> None:
+    """Without `media`, the page has no footage, and no file's or folder's name but the runs' own."""
+    check_replaceable(path)
+    say("Writing the report.")
+    names = [run.path.name for run in runs]
+    names = [f"{name} ({number})" if names.count(name) > 1 else name for number, name in enumerate(names, 1)]
+    described = [_describe(run, name, media, device, workers) for run, name in zip(runs, names, strict=True)]
+    table: dict[str, dict[str, Any]] = {}
+    for run in described:
+        for score in run["scores"]:
+            table.setdefault(f"{score['name']} ({score['where']})", {})[run["name"]] = score
+    losses = {
+        r["name"]: ([row["seconds"] / 60 for row in r["rows"]], [row["loss"] for row in r["rows"]])
+        for r in described
+        if r["rows"]
+    }
+    comparison = len(runs) > 1 and {"table": table, "losses": losses and charts.curves(losses, "minutes")}
+    write_page(path, "report.html", runs=described, comparison=comparison, media=media)

@@ -1,0 +1,24 @@
+"""Search results as a page on which they play."""
+
+from pathlib import Path
+from typing import Any
+
+from tercet.data.items import Item
+from tercet.data.scanning import scan
+from tercet.reporting.excerpts import excerpt
+from tercet.reporting.pages import check_replaceable, write_page
+
+_HEIGHT, _SECONDS, _PLAYING = 180, 6, 100
+
+
+def write_search_page(path: Path, query: str, example: Item | None, root: Path, results: list[dict[str, Any]]) -> None:
+    check_replaceable(path)
+    items = scan(root, [Item(row["path"], start=row["start"], end=row["end"]) for row in results], remember=False)
+    shown = [excerpt(root, item, _HEIGHT, _SECONDS * (place < _PLAYING)) for place, item in enumerate(items)]
+    write_page(
+        path,
+        "search.html",
+        query=Path(query).name if example else query,
+        example=example and excerpt(Path(), example, _HEIGHT, _SECONDS),
+        results=list(zip(results, shown, strict=True)),
+    )

@@ -1,0 +1,119 @@
+"""The network that a run starts from: random, an earlier run's, or timm's; and its label space."""
+
+import torch
+
+from tercet.console import say
+from tercet.data.names import imagenet_names, readable
+from tercet.errors import TercetError
+from tercet.methods import build_method
+from tercet.models.backbone import Backbone
+from tercet.models.language import pool_remembered
+from tercet.recipes.loading import Tree
+from tercet.recipes.methods import Faceted
+from tercet.recipes.settings import Picture, Recipe, Sound
+from tercet.runs.model_file import Model, is_timm, load_model
+
+IMAGENET = "imagenet"
+_SHAPE = {
+    "picture": ("backbone", "width", "blocks", "patch", "layout", "frames", "fps", "size", "bicubic", "mean", "std"),
+    "sound": ("backbone", "width", "blocks", "seconds", "sample_rate", "fft", "hop", "mels", "low_hz", "high_hz", "mean", "std"),
+}  # fmt: skip
+
+
+def is_from_timm(init: str) -> bool:
+    return init == IMAGENET or is_timm(init)
+
+
+def fitted_to_init(recipe: Recipe, earlier: Recipe | None) -> Tree:
+    """The changes that give a recipe the networks of its `init`. `earlier` saves opening it, on a resume."""
+    if recipe.init in (None, IMAGENET):
+        return {}
+    assert recipe.init is not None
+    if earlier is None and is_timm(recipe.init):
+        from tercet.models.lgd import RESNETS  # timm takes a second to import
+        from tercet.runs.pretrained import timm_recipe
+
+        theirs, architecture = timm_recipe(recipe.init).picture, recipe.init.removeprefix("timm/").partition(".")[0]
+        assert theirs is not None
+        # A ResNet gains temporal convolutions that start with no effect. Any other model sees one frame at a time.
+        inflated = architecture in RESNETS and not recipe.takes_stills
+        picture: Tree = {
+            "backbone": f"{'lgd' if inflated else 'timm'}/{architecture}",
+            "mean": theirs.mean,
+            "std": theirs.std,
+        }
+        if recipe.picture and inflated and not recipe.picture.backbone.startswith("lgd/"):
+            picture["layout"] = "cheap"  # the one that reproduces the 2D network
+        changes = {"picture": picture, "sound": {"backbone": f"timm/{architecture}"}}
+    else:
+        tree = (earlier or load_model(recipe.init).recipe).model_dump()
+        changes = {part: {key: tree[part][key] for key in keys} for part, keys in _SHAPE.items() if tree[part]}
+    return {part: settings for part, settings in changes.items() if getattr(recipe, part)}
+
+
+def _load_timm(backbone: Backbone, name: str, part: Picture | Sound) -> None:
+    from tercet.runs.pretrained import trained_backbone
+
+    flat = backbone.get_submodule("flat") if part.backbone.startswith("lgd/") else backbone
+    flat.load_state_dict(trained_backbone(name, part).state_dict())
+
+
+def load_init(model: Model, quietly: bool = False) -> None:
+    """Give a new model the weights that its recipe's `init` names."""
+    recipe, init = model.recipe, model.recipe.init
+    if init is None:
+        return
+    earlier = None if is_from_timm(init) else load_model(init)
+    parts = {"video": recipe.picture, "audio": recipe.sound}
+    if earlier and not set(earlier.recipe.modalities) & set(recipe.modalities):
+        raise TercetError(f"{init} has no {' or '.join(recipe.modalities)} encoder to start from.")
+    for modality, part in ((modality, part) for modality, part in parts.items() if part):
+        backbone, (family, _, architecture) = model.method.backbone(modality), part.backbone.partition("/")
+        try:
+            if earlier and modality in earlier.recipe.modalities:
+                backbone.load_state_dict(earlier.method.backbone(modality).state_dict())
+            elif earlier or (init == IMAGENET and not (family in ("timm", "lgd") and part.width == 64)):
+                if not quietly:
+                    say(
+                        f"{init} has no weights for the {modality} encoder, {part.backbone}, so it starts from scratch."
+                    )
+            else:
+                _load_timm(backbone, f"timm/{architecture}" if init == IMAGENET else init, part)
+        except RuntimeError as error:
+            raise TercetError(
+                f"The weights of {init} do not fit the {modality} encoder, {part.backbone}. "
+                "Leave its backbone, width and blocks to --init."
+            ) from error
+    model.method.backbones_changed()
+    if earlier:
+        model.trained_on |= earlier.trained_on
+        _copy_heads(earlier, model)
+
+
+def _copy_heads(earlier: Model, model: Model) -> None:
+    """Heads carry over where they mean the same: in the same method, with the same labels and shapes."""
+    old, new = earlier.recipe.method, model.recipe.method
+    ours = model.method.state_dict()
+    theirs = {name: x for name, x in earlier.method.state_dict().items() if name in ours}
+    same = old.kind == new.kind and old.label_sets == new.label_sets
+    if same and all(x.shape == ours[name].shape for name, x in theirs.items()):
+        model.method.load_state_dict(theirs, strict=False)
+
+
+def starting_model(recipe: Recipe) -> Model:
+    model, settings = Model(recipe, build_method(recipe)), recipe.method
+    load_init(model)
+    if isinstance(settings, Faceted) and settings.has_words:
+        texts = [readable(label) for labels in settings.label_sets.values() for label in labels]
+        background = sorted(set(map(readable, imagenet_names()))) if settings.language.background else []
+        known = (
+            pool_remembered(settings.language.model, background)
+            if background
+            else torch.zeros(0, settings.language.width)
+        )
+        places = {text: place for place, text in enumerate(background)}
+        new = sorted(set(texts) - set(places))
+        rows = torch.cat([known, pool_remembered(settings.language.model, new)]) if new else known
+        places |= {text: len(background) + place for place, text in enumerate(new)}
+        model.method.words.fit(rows[[places[text] for text in texts]], rows)
+    return model
