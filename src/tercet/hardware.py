@@ -1,6 +1,7 @@
 """What the machine offers: devices, precision, memory."""
 
 import ctypes
+import functools
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -48,6 +49,23 @@ def memory(device: torch.device) -> int:
 def large_empty(shape: tuple[int, ...], device: torch.device) -> torch.Tensor:
     """float32. NumPy asks Linux for huge pages, which makes the first write several times faster."""
     return torch.from_numpy(np.empty(shape, np.float32)) if device.type == "cpu" else torch.empty(shape, device=device)
+
+
+@functools.cache
+def _copy_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
+
+
+def to_device(x: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """To a GPU it goes on a stream of its own, so that the copy overlaps with the model's work."""
+    if device.type != "cuda":
+        return x.to(device)
+    with torch.cuda.device(device):
+        with torch.cuda.stream(_copy_stream(device)):
+            x = x.pin_memory().to(device, non_blocking=True)
+        torch.cuda.current_stream().wait_stream(_copy_stream(device))
+        x.record_stream(torch.cuda.current_stream())
+    return x
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Writing files so that a crash leaves the old one or the new one, and the place for caches."""
 
 import csv
+import errno
 import hashlib
 import os
 import uuid
@@ -9,6 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import platformdirs
+
+from tercet.errors import TercetError
 
 UNFINISHED = ".unfinished"
 
@@ -22,6 +25,13 @@ def atomic(path: Path) -> Iterator[Path]:
         with scratch.open("rb+") as file:
             os.fsync(file.fileno())
         scratch.replace(path)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise TercetError(
+            f"There is no room to write {path}. Nothing that was saved before is lost: "
+            "free some space, and run the same command again."
+        ) from error
     finally:
         scratch.unlink(missing_ok=True)
 

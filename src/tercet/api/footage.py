@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tercet import ranks
 from tercet.api.arguments import PathLike, check_workers, requested_recipe
+from tercet.api.launching import on_every_device
 from tercet.console import say
 from tercet.data.catalog import absolute, open_catalog
 from tercet.data.codec import Format
@@ -88,6 +90,7 @@ def training_footage(
     return Footage(recipe, items, skipped)
 
 
+@on_every_device(by_default=False)
 def pack(
     data: PathLike | None = None,
     *,
@@ -103,7 +106,7 @@ def pack(
     check_workers(workers)
     if list or clear:
         packs = list_packs(None if data is None else absolute(data))
-        for entry in packs if clear else ():
+        for entry in packs if clear and ranks.local_rank() == 0 else ():
             shutil.rmtree(entry["folder"])
         return {"packs": packs, "cleared": clear}
     if data is None:

@@ -17,7 +17,7 @@ from typing import Any, ParamSpec
 import torch
 
 import tercet
-from tercet import errors, ranks
+from tercet import errors, ranks, watchdog
 from tercet.parallel import cores
 from tercet.train.signals import deferring_signals
 
@@ -37,6 +37,7 @@ def on_every_device(by_default: bool) -> Callable[[Callable[Arguments, Result]],
             count = torch.cuda.device_count() if by_default and device in ("auto", "cuda") else device.count(",") + 1
             if count > 1 and not ranks.launched():
                 return _launch(command.__name__, arguments, options, count)
+            watchdog.banned.clear()  # what stalled an earlier command may have passed
             with ranks.joined():
                 return command(*arguments, **options)
 

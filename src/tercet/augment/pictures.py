@@ -1,6 +1,6 @@
 """Picture pipelines: drawing a recipe's steps, and turning bytes into a model's input."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -68,12 +68,15 @@ class PicturePipeline:
             case steps.Grey():
                 return [Stage(colour.grey, chosen)]
             case steps.Blur():
-                stages = _blur(step, rng, count)
+                stages: Iterable[Stage] = _blur(step, rng, count)
             case steps.Solarise():
                 return [Stage(tone.solarise, chosen, [np.full(count, step.threshold)])]
             case steps.Cutout():
                 sides = rng.integers(step.size, size=count) + 1
                 return [Stage(spatial.cutout, chosen, [*rng.random((2, count)), sides])]
+            case steps.StillOrMotion():
+                still = rng.random(count) < 0.5
+                stages = [Stage(spatial.only_still, still), Stage(spatial.only_motion, ~still)]
             case steps.Jitter():
                 stages = _jitter(step, rng, count)
             case steps.RandAugment():

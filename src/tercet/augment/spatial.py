@@ -87,3 +87,12 @@ def rotate(x: Tensor, degrees: Tensor) -> Tensor:
     (across, down), middle_x, middle_y = _centres(x), x.shape[-1] / 2, x.shape[-2] / 2
     across, down, cos, sin = across - middle_x, down - middle_y, degrees.deg2rad().cos(), degrees.deg2rad().sin()
     return _resample(x, across * cos + middle_x - down * sin, across * sin + middle_y + down * cos)
+
+
+def only_still(x: Tensor) -> Tensor:
+    return x[:, :, :1].expand_as(x).contiguous()
+
+
+def only_motion(x: Tensor) -> Tensor:
+    """A picture has no motion, and stays as it is."""
+    return x - x[:, :, :1] if x.shape[2] > 1 else x

@@ -178,7 +178,7 @@ class DetectionLoader:
     def batches(self, first_step: int = 0) -> Generator[Any, None, None]:
         parts, device = my_parts(self._recipe.train), self._device
         jobs = ((step, place) for step in itertools.count(first_step) for part in parts for place in part)
-        reads = in_workers(functools.partial(_read, self._recipe, self._coco), jobs, self._workers, device)
+        reads = in_workers(functools.partial(_read, self._recipe, self._coco), jobs, self._workers)
         while True:
             began = time.perf_counter()
             samples = list(_readable(list(itertools.islice(reads, len(parts[0])))))

@@ -39,7 +39,7 @@ class Format(NamedTuple):
     short_side: int
     crf: int
     sample_rate: int
-    version: int = 1
+    version: int = 2
 
     @classmethod
     def of(cls, recipe: Recipe) -> "Format":

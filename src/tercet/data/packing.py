@@ -1,22 +1,25 @@
 """Building and refreshing the pack, a disposable cache of footage in a form that is quick to sample."""
 
+import contextlib
 import json
 import math
 import os
 import shutil
 import time
+import uuid
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tercet import ranks
 from tercet.console import progress, say, size_text
 from tercet.data.codec import SEGMENT, Format, encode
 from tercet.data.items import Item
 from tercet.data.scanning import stamp_of
 from tercet.data.shards import Shards, key_of, read_shard, write_shard
 from tercet.errors import MediaError, TercetError
-from tercet.parallel import cores, run_all
+from tercet.parallel import cores, run_all, without_collecting
 from tercet.recipes.settings import Recipe
 from tercet.storage import UNFINISHED, cache_folder, digest, write_text
 
@@ -42,6 +45,7 @@ def _bytes(item: Item, segment: int, form: Format) -> float:
     )
 
 
+@without_collecting()
 def build_pack(
     root: Path, items: Sequence[Item], form: Format, workers: int | None = None, samples: float = math.inf
 ) -> Shards | None:
@@ -57,28 +61,43 @@ def build_pack(
     folder = cache_folder("packs") / digest(os.fspath(root), tuple(form))
     shards = Shards(folder, form)
     _remove_stale(root, shards, list(wanted))
-    if not (todo := [segment for key, segment in wanted.items() if key not in shards]):
+    todo = {key: wanted[key] for key in shards.lacking(list(wanted))}
+    if not ranks.either(bool(todo))[0]:
         return shards
-    if samples * _SECONDS_PER_DIRECT_READ < sum(_seconds(*segment) for segment in todo):
+    size, free = sum(_bytes(*segment, form) for segment in todo.values()), shutil.disk_usage(folder.parent).free
+    footage = sum(_seconds(*segment) for segment in todo.values())
+    too_short, too_large = ranks.either(samples * _SECONDS_PER_DIRECT_READ < footage, size > free / 2)
+    if too_short:
         say("Reading the files directly: for so short a run, packing them would take longer than it saves.")
         return None
-    size, free = sum(_bytes(*segment, form) for segment in todo), shutil.disk_usage(folder.parent).free
-    if size > free / 2:
+    if too_large:
         raise NoRoomError(
             f"The pack would take about {size_text(size)}, over half of the {size_text(free)} free in "
             f"{folder.parent}. Point TERCET_CACHE at a larger disk."
         )
-    say(f"Packing {len({item.path for item, _ in todo})} files into {folder} (about {size_text(size)}).")
+    say(f"Packing {len({item.path for item, _ in todo.values()})} files into {folder} (about {size_text(size)}).")
     folder.mkdir(mode=0o700, exist_ok=True)
     write_text(folder / "pack.json", json.dumps({"data": os.fspath(root), **form._asdict()}))
-    per_job = min(_SEGMENTS_PER_SHARD, math.ceil(len(todo) / (8 * (workers or cores()))))
-    jobs = [todo[first : first + per_job] for first in range(0, len(todo), per_job)]
-    with progress("Packing", len(todo)) as bar:
+    place, peers = _among_peers(folder)
+    mine = [segment for key, segment in todo.items() if key % peers == place]
+    per_job = min(_SEGMENTS_PER_SHARD, len(mine) // (8 * (workers or cores())) + 1)
+    jobs = [mine[first : first + per_job] for first in range(0, len(mine), per_job)]
+    with progress("Packing", len(mine)) as bar:
         for job, failures in zip(jobs, run_all(partial(_pack, root, folder, form), jobs, workers), strict=True):
             for failure in failures:
-                say(failure)
+                say(failure, every_rank=True)
             bar.advance(len(job))
+    ranks.each(None)  # until all have finished
     return Shards(folder, form)
+
+
+def _among_peers(folder: Path) -> tuple[int, int]:
+    """This rank's place among those that see the same folder, and their number. Each machine may have its own cache."""
+    (mark := folder / f".rank-{uuid.uuid4().hex}{UNFINISHED}").touch()
+    peers = [name for name in ranks.each(mark.name) if (folder / name).exists()]
+    ranks.each(None)  # until all have looked
+    mark.unlink()
+    return peers.index(mark.name), len(peers)
 
 
 def pack_if_it_pays(
@@ -111,8 +130,9 @@ def _remove_stale(root: Path, shards: Shards, keys: Sequence[int]) -> None:
         if all(stamp_of(root / os.fsdecode(row["path"])) != row["stamp"] for row in rows):
             path.unlink(missing_ok=True)
     for path in shards.folder.glob(f".*{UNFINISHED}"):
-        if path.exists() and time.time() - path.stat().st_mtime > 3600:  # a younger one may be another job's
-            path.unlink(missing_ok=True)
+        with contextlib.suppress(FileNotFoundError):
+            if time.time() - path.stat().st_mtime > 3600:  # a younger one may be another job's
+                path.unlink()
 
 
 def describe_pack(folder: Path) -> dict[str, Any]:

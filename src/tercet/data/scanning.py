@@ -8,25 +8,26 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from tercet import ranks
 from tercet.console import progress
 from tercet.data.items import Item
 from tercet.media.probe import Info, probe
 from tercet.media.still import frame_files
-from tercet.parallel import run_all
+from tercet.parallel import run_all, without_collecting
 from tercet.storage import cache_folder, digest, write_text
 
-_VERSION = 1  # of what `probe` finds; a new one makes every file be probed again
+_VERSION = 2  # of what `probe` finds; a new one makes every file be probed again
 _BLOCK, _BLOCKS = 1 << 16, 32
 HASHED_WHOLE = _BLOCK * _BLOCKS  # bytes
 Finding = tuple[str, int, Info]  # stamp, fingerprint and info
 
 
-def stamp_of(path: Path, of_frames: bool = False) -> str:
+def stamp_of(path: Path | str, of_frames: bool = False) -> str:
     """The change time is part of it, because copying tools can restore the modification time."""
     try:
-        stat = path.stat()
+        stat = os.stat(path)  # noqa: PTH116 (making a Path takes longer than this call)
         if of_frames:
-            return digest([stamp_of(frame) for frame in frame_files(path)])
+            return digest([stamp_of(frame) for frame in frame_files(Path(path))])
     except OSError:
         return ""
     return f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
@@ -47,42 +48,59 @@ def _examine(root: Path, files: Sequence[tuple[str, float, str]]) -> dict[str, F
     findings = {}
     for name, frame_rate, stamp in files:
         info, fingerprint = probe(root / name, frame_rate), 0
-        if info.status != "unreadable":
-            fingerprint = _fingerprint(frame_files(root / name)[0] if frame_rate else root / name)
+        try:
+            if info.status != "unreadable":
+                fingerprint = _fingerprint(frame_files(root / name)[0] if frame_rate else root / name)
+        except OSError as error:  # it has only just gone
+            info = Info("unreadable", error.strerror or str(error))
         findings[name] = (stamp, fingerprint, info)
     return findings
 
 
 def _recall(cache: Path) -> dict[str, Finding]:
     try:
-        return {
-            name: (stamp, mark, Info(*info)) for name, (stamp, mark, info) in json.loads(cache.read_bytes()).items()
-        }
-    except (OSError, ValueError, TypeError):
+        names, stamps, marks, places, infos = json.loads(cache.read_bytes())
+        return dict(
+            zip(names, zip(stamps, marks, map([*map(Info._make, infos)].__getitem__, places), strict=True), strict=True)
+        )
+    except (OSError, ValueError, TypeError, IndexError):
         return {}
 
 
+def _remember(cache: Path, known: dict[str, Finding]) -> None:
+    """By column, with each distinct `Info` once, which reads several times faster than by file."""
+    stamps, marks, infos = zip(*known.values(), strict=True)
+    places = {info: place for place, info in enumerate(dict.fromkeys(infos))}
+    write_text(cache, json.dumps([list(known), stamps, marks, list(map(places.__getitem__, infos)), list(places)]))
+
+
+def _sort_out(
+    root: Path, items: Sequence[Item], cache: Path | None
+) -> tuple[dict[str, Finding], list[tuple[str, float, str]]]:
+    """What is known, and the files that have to be probed."""
+    known, new, prefix = _recall(cache) if cache else {}, [], os.path.join(root, "")  # noqa: PTH118
+    for name, frame_rate in {item.path: item.frame_rate for item in items}.items():
+        stamp = stamp_of(root / name if ":" in name or name[:1] == "/" else prefix + name, bool(frame_rate))
+        # An unreadable file is tried again: the cause may have been a passing one.
+        if (found := known.get(name)) is None or found[0] != stamp or found[2].status == "unreadable":
+            new.append((name, frame_rate, stamp))
+    return known, new
+
+
+@without_collecting()
 def scan(root: Path, items: Sequence[Item], workers: int | None = None, remember: bool = True) -> list[Item]:
     """The items, with what their files hold filled in."""
     cache = cache_folder("scans") / f"{digest(_VERSION, os.fspath(root))}.json" if remember else None
-    known, new = _recall(cache) if cache else {}, []
-    for name, frame_rate in {item.path: item.frame_rate for item in items}.items():
-        stamp = stamp_of(root / name, bool(frame_rate))
-        # An unreadable file is tried again: the cause may have been a passing one.
-        if name not in known or known[name][0] != stamp or known[name][2].status == "unreadable":
-            new.append((name, frame_rate, stamp))
+    known, new = ranks.first(lambda: _sort_out(root, items, cache))
     size = min(64, 8 + len(new) // 64)
     jobs = [new[first : first + size] for first in range(0, len(new), size)]
     saved = time.monotonic()
     with progress("Checking files", len(new)) as bar:
-        for number, findings in enumerate(run_all(partial(_examine, root), jobs, workers), 1):
+        mine = run_all(partial(_examine, root), jobs[ranks.rank() :: ranks.count()], workers)
+        for number, findings in enumerate(ranks.in_turn(mine), 1):
             known |= findings
             bar.advance(len(findings))
-            if cache and (number == len(jobs) or time.monotonic() - saved > 300):
-                write_text(cache, json.dumps(known))
+            if cache and ranks.rank() == 0 and (number == len(jobs) or time.monotonic() - saved > 300):
+                _remember(cache, known)
                 saved = time.monotonic()
-    return [
-        item._replace(stamp=stamp, fingerprint=fingerprint, info=info)
-        for item in items
-        for stamp, fingerprint, info in [known[item.path]]
-    ]
+    return [tuple.__new__(Item, item[:7] + known[item.path] + item[10:]) for item in items]  # `_replace` is slow

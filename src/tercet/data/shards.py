@@ -3,7 +3,8 @@
 import itertools
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache, partial
+from functools import partial
+from hashlib import blake2b
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,7 +18,7 @@ from tercet.data.codec import BLOCK, GOP, SEGMENT, Format
 from tercet.data.items import Item
 from tercet.media.render import Shot, render, times_of
 from tercet.media.sound import Wave
-from tercet.storage import atomic, digest
+from tercet.storage import atomic
 
 Decoded = TypeVar("Decoded")
 _PACKETS = pa.list_(pa.large_binary())
@@ -26,9 +27,10 @@ _SCHEMA = pa.schema(
 )
 
 
-@lru_cache(maxsize=4)  # a sample asks several times
 def key_of(item: Item, segment: int) -> int:
-    return int(digest(item.path, item.stamp, segment)[:15], 16)
+    return int.from_bytes(
+        blake2b(f"{item.path} {item.stamp} {segment}".encode(errors="backslashreplace"), digest_size=7).digest()
+    )
 
 
 def write_shard(folder: Path, rows: list[dict[str, Any]]) -> None:
@@ -70,8 +72,8 @@ class Shards:
         place = int(self._keys.searchsorted(key))
         return place if place < len(self._keys) and self._keys[place] == key else None
 
-    def __contains__(self, key: int) -> bool:
-        return self._place(key) is not None
+    def lacking(self, keys: Sequence[int]) -> list[int]:
+        return list(itertools.compress(keys, ~np.isin(keys, self._keys)))
 
     def unused(self, keys: Sequence[int]) -> list[Path]:
         used = set(self._numbers[np.isin(self._keys, keys)].tolist())

@@ -1,21 +1,26 @@
 """Running reads in worker processes, in order, and handing their views over as tensors."""
 
-import signal
-import warnings
+import pickle
+import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
 
+from tercet import ranks
 from tercet.data.items import Skipped
 from tercet.data.views import Views
-from tercet.parallel import forking
+from tercet.hardware import to_device
+from tercet.parallel import run_all
 
 Job = TypeVar("Job")
 Read = TypeVar("Read")
+
+_SHARED, _SHARED_PER_WORKER = Path("/dev/shm"), 256 << 20
 
 
 class Chunk(NamedTuple):
@@ -36,41 +41,26 @@ def stack(samples: Sequence[Views]) -> dict[str, Tensor]:
     }
 
 
-class _Jobs(Dataset[Any]):
-    def __init__(self, read: Callable[[Any], Any]) -> None:
-        self._read = read
-
-    def __getitem__(self, job: Any) -> Any:
-        return self._read(job)
+def _by_value(read: Callable[[Job], Read], job: Job) -> bytes:
+    return pickle.dumps(read(job))
 
 
-def _unchanged(chunk: Any) -> Any:
-    return chunk
+def in_workers(read: Callable[[Job], Read], jobs: Iterable[Job], workers: int) -> Iterator[Read]:
+    """`read(job)` for each job, in this process if `workers` is 0.
 
-
-def _ignore_interrupts(worker: int) -> None:
-    """Ctrl-C reaches the whole process group, but the parent needs its workers to finish the step."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-
-
-def in_workers(read: Callable[[Job], Read], jobs: Iterable[Job], workers: int, device: torch.device) -> Iterator[Read]:
-    """`read(job)` for each job, in this process if `workers` is 0."""
-    with warnings.catch_warnings(), forking():
-        warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores is allowed
-        loader = DataLoader(
-            _Jobs(read),
-            batch_size=None,
-            sampler=jobs,
-            num_workers=workers,
-            collate_fn=_unchanged,
-            worker_init_fn=_ignore_interrupts,
-            pin_memory=device.type == "cuda",
-            generator=torch.Generator(),  # or it would draw from the caller's
-        )
-        return iter(loader)
+    Tensors come through shared memory. A container may have as little as 64 MB of it, and then they are copied instead.
+    """
+    if (
+        workers
+        and _SHARED.is_dir()
+        and shutil.disk_usage(_SHARED).free < _SHARED_PER_WORKER * workers * ranks.local_count()
+    ):
+        yield from map(pickle.loads, run_all(partial(_by_value, read), iter(jobs), workers))
+    else:
+        yield from run_all(read, iter(jobs), workers)
 
 
 def read_all(read: Callable[[Job], Chunk], jobs: Iterable[Job], workers: int, device: torch.device) -> Iterator[Chunk]:
     """The same for chunks, whose views it moves to the device."""
-    for chunk in in_workers(read, jobs, workers, device):
-        yield chunk._replace(views={name: x.to(device, non_blocking=True) for name, x in chunk.views.items()})
+    for chunk in in_workers(read, jobs, workers):
+        yield chunk._replace(views={name: to_device(x, device) for name, x in chunk.views.items()})

@@ -17,6 +17,7 @@ from tercet.data.views import Windows
 from tercet.data.windows import VALUES_PER_CHUNK, input_pipelines
 from tercet.data.workers import in_workers
 from tercet.errors import MediaError
+from tercet.hardware import to_device
 from tercet.inference.features import in_passes
 from tercet.media.source import open_source
 from tercet.recipes.settings import Recipe
@@ -104,9 +105,7 @@ def stream(
     pipelines, rng = input_pipelines(Windows.of(recipe, list(networks)), device), np.random.default_rng(0)
     jobs = itertools.islice(_jobs(recipe, wanted), ranks.rank(), None, ranks.count())
     ahead = list(itertools.islice(jobs, 3))  # starting workers does not pay for a few files
-    reads = in_workers(
-        functools.partial(_read, recipe, root), itertools.chain(ahead, jobs), workers * (len(ahead) > 2), device
-    )
+    reads = in_workers(functools.partial(_read, recipe, root), itertools.chain(ahead, jobs), workers * (len(ahead) > 2))
 
     def outputs() -> Iterator[list[tuple[Stretch, Tensor | str]]]:
         for job, views, failures in reads:
@@ -115,7 +114,7 @@ def stream(
                 sizes = [
                     len(each.centres) for n, each in enumerate(job) if each.modality == modality and n not in failures
                 ]
-                out = in_passes(networks[modality], pipelines[modality](x.to(device, non_blocking=True), rng))
+                out = in_passes(networks[modality], pipelines[modality](to_device(x, device), rng))
                 rows[modality] = iter(out.split(sizes))
             yield [(each, failures[n] if n in failures else next(rows[each.modality])) for n, each in enumerate(job)]
 

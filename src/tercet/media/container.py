@@ -2,12 +2,14 @@
 
 import itertools
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import av
 from av.stream import Disposition, Stream
 
+from tercet import watchdog
 from tercet.errors import MediaError
 
 MAX_PIXELS = 8192 * 8192
@@ -39,7 +41,10 @@ class Container:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._open()
+        with ExitStack() as stack:
+            self._pulse = stack.enter_context(watchdog.reading(path))
+            self._open()
+            self._watched = stack.pop_all()
         starts = [
             float(stream.start_time * stream.time_base)
             for stream in self.streams
@@ -74,13 +79,15 @@ class Container:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.file.close()
+        with self._watched:
+            self.file.close()
 
     def packets(self, *streams: Stream) -> Iterator[Any]:
         """Packets from here on, up to the end or the first damage; of all streams if none is given."""
         self._at_start = False
         try:
             for packet in self.file.demux(*streams):
+                self._pulse.beats += 1
                 if packet.size:
                     yield packet
         except (av.FFmpegError, IndexError):  # IndexError: a stream that the header did not announce

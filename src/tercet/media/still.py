@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from tercet import watchdog
 from tercet.errors import MediaError
 
 MAX_PIXELS = 150_000_000
@@ -44,7 +45,11 @@ def frame_files(folder: Path) -> list[Path]:
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as image:
+        with (
+            watchdog.reading(path),
+            warnings.catch_warnings(action="ignore"),
+            Image.open(path, formats=_FORMATS) as image,
+        ):
             if image.width * image.height > MAX_PIXELS:
                 raise MediaError(_TOO_LARGE)
             yield image

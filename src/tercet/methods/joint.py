@@ -47,6 +47,7 @@ class Joint(Method):
         self.projectors = nn.ModuleDict(
             {m: mlp(width, settings.hidden, settings.output) for m, width in widths.items()}
         )
+        self.dropout = nn.Dropout(settings.dropout)
         if settings.facets:
             self.label_space = LabelSpace(settings)
             outputs = len(settings.facets) * settings.language.dimensions
@@ -61,7 +62,7 @@ class Joint(Method):
         for modality, backbone in self.backbones.items():
             sizes = [batch[name] for name in (modality, _LOCAL[modality]) if name in batch]
             features[modality] = torch.cat([backbone(views.flatten(0, 1)) for views in sizes])
-            projected = self.projectors[modality](features[modality]).float()
+            projected = self.projectors[modality](self.dropout(features[modality])).float()
             z[modality] = functional.normalize(projected).unflatten(0, (-1, len(batch["item"])))
         with torch.autocast("cuda" if batch["item"].is_cuda else "cpu", enabled=False):
             loss, terms = self._pairs(z, batch)

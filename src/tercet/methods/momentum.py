@@ -65,7 +65,7 @@ class MomentumMethod(Method):
         """The probe takes a plain step of its own, which keeps it out of the optimiser and of its clipping."""
         for weight in self.probe.parameters() if self.probe else ():
             assert weight.grad is not None
-            weight.sub_(weight.grad, alpha=cosine(self._probe_lr, 0, clock.step / clock.steps))
+            weight.sub_(weight.grad.nan_to_num(0, 0, 0), alpha=cosine(self._probe_lr, 0, clock.step / clock.steps))
             weight.grad = None
 
     @torch.no_grad()

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 
 class Backbone(nn.Module):
@@ -47,11 +48,20 @@ def as_frames(x: Tensor) -> Tensor:
     return channels_last(x.transpose(1, 2).flatten(0, 1) if x.ndim == 5 else x)
 
 
+def mean_over_space(maps: Tensor) -> Tensor:
+    """[B, C, H, W] to [B, C]. Unlike that of `mean`, its gradient is in channels-last order too, which saves a copy."""
+    return functional.adaptive_avg_pool2d(maps, 1).flatten(1)
+
+
+def filled(x: Tensor, depth: int) -> Tensor:
+    """Clips with their last frame repeated, up to a multiple of `depth`."""
+    short = -x.shape[2] % depth
+    return torch.cat([x, x[:, :, -1:].expand(-1, -1, short, -1, -1)], 2) if short else x
+
+
 def stacked(x: Tensor, depth: int) -> Tensor:
-    """Clips as [B * T / depth, depth * 3, H, W]: runs of frames, side by side. The last frame fills a short run."""
-    if short := -x.shape[2] % depth:
-        x = torch.cat([x, x[:, :, -1:].expand(-1, -1, short, -1, -1)], 2)
-    return channels_last(x.transpose(1, 2).reshape(-1, 3 * depth, *x.shape[3:]))
+    """Clips as [B * T / depth, depth * 3, H, W]: runs of frames, side by side."""
+    return channels_last(filled(x, depth).transpose(1, 2).reshape(-1, 3 * depth, *x.shape[3:]))
 
 
 def along_time(layer: Callable[[Tensor], Tensor], frames: Tensor, clips: int) -> Tensor:

@@ -4,10 +4,13 @@ import torch
 from torch import Tensor, nn
 
 from tercet import ranks
-from tercet.models.backbone import Backbone, as_frames, as_maps, init_convolutions, stacked
+from tercet.models.backbone import Backbone, as_frames, as_maps, filled, init_convolutions, mean_over_space
 
 _RIDGE = 0.2  # keeps the weakest directions, which are mostly noise, from being blown up
-_MOTION_GAIN = 3.0  # brings the differences between frames to about the size of a frame's own values
+_EDGE_GAIN, _MOTION_GAIN = (
+    2.0,
+    3.0,
+)  # they bring differences in space and in time to about the size of a frame's own values
 
 
 class Whitening(nn.BatchNorm1d):
@@ -39,10 +42,8 @@ class ConvNet(Backbone):
     So shallow a network has a few loud directions, such as overall colour, which would otherwise decide every distance.
     """
 
-    def __init__(self, channels: int, width: int, blocks: int, depth: int = 1) -> None:
-        """With a `depth`, it takes runs of that many frames at once: the first, and how the others differ."""
+    def __init__(self, channels: int, width: int, blocks: int) -> None:
         super().__init__()
-        self._depth, channels = depth, channels * depth
         self.stages, widths = nn.ModuleList(), [width << stage for stage in range(4)]
         for inputs, outputs in zip([channels, *widths], widths, strict=False):
             layers = nn.Sequential()
@@ -54,11 +55,14 @@ class ConvNet(Backbone):
         self.whitening = Whitening(self.dim)
         init_convolutions(self)
 
+    def _input(self, x: Tensor) -> Tensor:
+        return as_frames(x)
+
+    def _output(self, means: Tensor) -> Tensor:
+        return means
+
     def _maps(self, x: Tensor) -> list[Tensor]:
-        maps = [as_frames(x) if self._depth == 1 else stacked(x, self._depth)]
-        if self._depth > 1:
-            first, later, earlier = maps[0][:, :3], maps[0][:, 3:], maps[0][:, :-3]
-            maps = [torch.cat([first, _MOTION_GAIN * (later - earlier)], 1)]
+        maps = [self._input(x)]
         for stage in self.stages:
             maps.append(stage(maps[-1]))
         return maps[1:]
@@ -69,5 +73,25 @@ class ConvNet(Backbone):
     def map_and_vector(self, x: Tensor) -> tuple[Tensor, Tensor]:
         maps = self._maps(x)
         last = as_maps(maps[-1], x)
-        means = torch.cat([each.mean((2, 3)) for each in [*maps[:-1], as_frames(last)]], 1)
-        return last, self.whitening(means.view(x.shape[0], -1, self.dim).mean(1))
+        means = torch.cat([mean_over_space(each) for each in [*maps[:-1], as_frames(last)]], 1)
+        return last, self.whitening(self._output(means.view(x.shape[0], -1, self.dim).mean(1)))
+
+
+class QuickConvNet(ConvNet):
+    """The same, with a square root on the means, so that a feature's presence counts for more than its amount.
+
+    With `pairs` it takes a clip's frames two at a time, as the first and their difference: motion at the cost of a picture.
+    """
+
+    def __init__(self, channels: int, width: int, blocks: int, pairs: bool = False) -> None:
+        super().__init__(channels * (1 + pairs), width, blocks)
+        self._pairs = pairs
+
+    def _input(self, x: Tensor) -> Tensor:
+        if not self._pairs:
+            return as_frames(x)
+        x = filled(x, 2)
+        return as_frames(torch.cat([x[:, :, ::2], _MOTION_GAIN * (x[:, :, 1::2] - x[:, :, ::2])], 1))
+
+    def _output(self, means: Tensor) -> Tensor:
+        return (means + 0.01).sqrt()

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tercet.errors import TercetError, suggest
-from tercet.models.backbone import Backbone, along_time, as_frames, as_maps, channels_last, stacked
+from tercet.models.backbone import Backbone, along_time, as_frames, as_maps, channels_last, mean_over_space, stacked
 from tercet.models.timm_backbone import TimmBackbone
 from tercet.recipes.settings import Picture
 
@@ -75,7 +75,7 @@ class Extension(nn.Module):
 
 
 def _average(x: Tensor, clips: int) -> Tensor:
-    return functional.adaptive_avg_pool2d(x, 1).view(clips, -1, x.shape[1]).mean(1)
+    return mean_over_space(x).view(clips, -1, x.shape[1]).mean(1)
 
 
 class Lgd(Backbone):

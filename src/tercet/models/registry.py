@@ -4,18 +4,20 @@ from collections.abc import Callable
 
 from tercet.errors import TercetError, suggest
 from tercet.models.backbone import Backbone
-from tercet.models.convnet import ConvNet
+from tercet.models.convnet import ConvNet, QuickConvNet
 from tercet.models.r2plus1d import R2Plus1D
 from tercet.models.resnet import SoundResNet
 from tercet.recipes.settings import Picture, Sound
 
 PICTURE_BACKBONES: dict[str, Callable[[Picture], Backbone]] = {
     "convnet": lambda picture: ConvNet(3, picture.width, picture.blocks),
-    "motion-convnet": lambda picture: ConvNet(3, picture.width, picture.blocks, min(picture.frames, 2)),
+    "motion-convnet": lambda picture: QuickConvNet(3, picture.width, picture.blocks, pairs=True),
+    "quick-convnet": lambda picture: QuickConvNet(3, picture.width, picture.blocks),
     "r2plus1d": lambda picture: R2Plus1D(picture.width, picture.blocks),
 }
 SOUND_BACKBONES: dict[str, Callable[[Sound], Backbone]] = {
     "convnet": lambda sound: ConvNet(1, sound.width, sound.blocks),
+    "quick-convnet": lambda sound: QuickConvNet(1, sound.width, sound.blocks),
     "resnet": lambda sound: SoundResNet(sound.width, sound.blocks),
 }
 

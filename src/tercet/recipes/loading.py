@@ -1,5 +1,6 @@
 """From a name or a YAML file, a size and overrides to a checked recipe."""
 
+import functools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -20,6 +21,7 @@ Model = TypeVar("Model", bound=BaseModel)
 HERE = Path(__file__).parent
 _PRESETS = HERE / "presets"
 CASES = ("pictures", "sounds", "pretrained")  # a folder of pictures, one of sounds, and a start from timm's weights
+_LARGEST_FILE, _MOST_VALUES = 16 << 20, 1_000_000
 _LENGTHS = ("steps", "epochs", "minutes")
 
 
@@ -90,8 +92,10 @@ def _anchor_policies(node: object, folder: Path) -> None:
 
 def read_yaml(path: Path) -> Tree:
     try:
+        if path.stat().st_size > _LARGEST_FILE:
+            raise TercetError(f"{path} is past the limit of 16 MB for a recipe.")
         tree = yaml.load(path.read_bytes(), _NoRepeats)
-    except (yaml.YAMLError, OSError) as error:
+    except (yaml.YAMLError, OSError, RecursionError, ValueError) as error:
         raise TercetError(f"Cannot read {path} as YAML: {' '.join(str(error).split())}") from error
     if not isinstance(tree, dict):
         raise TercetError(f"{path} must hold `key: value` lines.")
@@ -101,11 +105,25 @@ def read_yaml(path: Path) -> Tree:
 class _NoRepeats(yaml.SafeLoader):
     """PyYAML would silently drop all but the last of two sections with one name."""
 
+    def construct_document(self, node: yaml.Node) -> Any:
+        """Aliases of aliases can make a few lines stand for billions of values."""
+
+        @functools.cache
+        def size(part: yaml.Node) -> int:
+            if isinstance(part, yaml.ScalarNode):
+                return 1
+            return 1 + sum(size(x) for entry in part.value for x in (entry if isinstance(entry, tuple) else [entry]))
+
+        if size(node) > _MOST_VALUES:
+            raise yaml.YAMLError(f"it is past the limit of {_MOST_VALUES} values")
+        return super().construct_document(node)
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [key.value for key, _ in node.value]
-        for place, (key, _) in enumerate(node.value):
-            if key.value in keys[:place]:
+        seen = set()
+        for key, _ in node.value:
+            if (name := str(key.value)) in seen:
                 raise yaml.MarkedYAMLError(problem=f"'{key.value}' is given twice", problem_mark=key.start_mark)
+            seen.add(name)
         return super().construct_mapping(node, deep)
 
 

@@ -138,7 +138,8 @@ class Joint(Paired, Faceted):
     kind: Literal["tercet"] = "tercet"
     hidden: Count = 2048
     output: Count = 256
-    temperature: Positive = 0.1
+    temperature: Positive = 0.25
+    dropout: Share = 0.4  # of the features, before the projector
     far: Amount = 30  # seconds between two windows of one file, from which on they are each other's negatives
     facet_weight: Amount = 1.0
 

@@ -29,5 +29,8 @@ rand:
   rand_augment: {count: 2, magnitude: 9, operations: code}
 fast:
   fast_auto_augment: {}
-tercet:
+tercet:  # mild in colour, which in a small collection is among the best clues to what a clip shows
   flip: {p: 0.5}
+  jitter: {p: 1.0, brightness: 0.2, contrast: 0.2, saturation: 0.2, hue: 0}
+  normalise: {}
+  still_or_motion: {p: 0.6}

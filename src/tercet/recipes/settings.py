@@ -188,7 +188,12 @@ class Recipe(Settings):
             if name not in self.pipelines:
                 raise ValueError(f"picture.augment: there is no pipeline '{name}'. {suggest(name, self.pipelines)}")
             steps = [step.op for step in self.pipelines[name].values()]
-            if Normalise().op in steps and set(steps[steps.index("normalise") + 1 :]) - {"cutout", "flip", "blur"}:
+            if Normalise().op in steps and set(steps[steps.index("normalise") + 1 :]) - {
+                "cutout",
+                "flip",
+                "blur",
+                "still_or_motion",
+            }:
                 raise ValueError(f"pipelines.{name}: colour steps must come before normalise")
         if (batch := self.train.batch_size) and (batch % self.train.accumulate or batch < 2 * self.train.accumulate):
             raise ValueError("train.accumulate must split train.batch_size into equal parts of at least 2")

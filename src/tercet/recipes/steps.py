@@ -86,7 +86,26 @@ class Cutout(Settings):
     size: Count = 20
 
 
-Step = Flip | Jitter | Grey | Blur | Solarise | AutoAugment | RandAugment | FastAutoAugment | Normalise | Cutout
+class StillOrMotion(Settings):
+    """Leave a clip only its first frame, or only how the others differ from it. It comes after `normalise`."""
+
+    op: Literal["still_or_motion"] = "still_or_motion"
+    p: Share = 0.6
+
+
+Step = (
+    Flip
+    | Jitter
+    | Grey
+    | Blur
+    | Solarise
+    | AutoAugment
+    | RandAugment
+    | FastAutoAugment
+    | Normalise
+    | Cutout
+    | StillOrMotion
+)
 
 
 def _name_steps(steps: Any) -> Any:

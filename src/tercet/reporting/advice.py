@@ -9,7 +9,7 @@ from tercet.runs.folder import Plan
 
 def advice(plan: Plan, result: dict[str, Any], rows: Sequence[dict[str, Any]]) -> Iterator[str]:
     recipe, verdict = plan.recipe, result["verdict"]
-    losses = [row["loss"] for row in rows]
+    losses = [row["loss"] for row in rows if row["loss"] is not None]
     if verdict["learned"] is None:
         yield "Add recordings, so that some can be held out; or score the run on labelled files with tercet evaluate."
     if verdict["learned"] is False and result["steps"] < 300:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor
 
 from tercet.errors import TercetError
@@ -58,8 +58,8 @@ def save_model(path: Path, model: Model) -> None:
     tensors = plain_tensors(model.method.state_dict().items())
     tensors[_TRAINED_ON] = torch.tensor(sorted(model.trained_on), dtype=torch.int64)
     metadata = {"format_version": str(FORMAT), "recipe": json.dumps(recipe), "preprocessing": json.dumps(preprocessing)}
-    with atomic(path) as scratch:
-        save_file(tensors, scratch, metadata)
+    with atomic(path) as scratch:  # through Python, which reports a full disk as one
+        scratch.write_bytes(save(tensors, metadata))
 
 
 class Stored(NamedTuple):

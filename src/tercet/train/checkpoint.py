@@ -1,5 +1,6 @@
 """The state that a run resumes from. The one before it is kept, in case the disk damages the latest."""
 
+import io
 import pickle
 import zipfile
 from pathlib import Path
@@ -17,9 +18,9 @@ _LATEST, _PREVIOUS = "checkpoint.pt", "checkpoint-previous.pt"
 
 
 def save_checkpoint(folder: Path, state: dict[str, Any]) -> None:
-    # Given a file rather than a path, PyTorch reports a full disk as one.
-    with atomic(folder / _LATEST) as scratch, scratch.open("wb") as file:
-        torch.save({"format_version": FORMAT, **state}, file)
+    torch.save({"format_version": FORMAT, **state}, buffer := io.BytesIO())
+    with atomic(folder / _LATEST) as scratch:
+        scratch.write_bytes(buffer.getbuffer())  # through Python, which reports a full disk as one
         if (folder / _LATEST).exists():
             (folder / _LATEST).replace(folder / _PREVIOUS)
 

@@ -47,7 +47,7 @@ class Health:
                 collapsed.append(f"{modality} (spread {width:.3f}, effective rank {rank:.1f})")
         self._strikes = self._strikes + 1 if collapsed else 0
         lower = f"--set optimiser.lr={self._recipe.optimiser.lr / 4:.2g}"
-        if not (finite and math.isfinite(row["loss"])):
+        if not finite:
             precision = " or --set train.precision=fp32" if self._recipe.train.precision == "bf16" else ""
             raise TrainingError(
                 f"Training turned NaN by step {row['step']}. Start a new run with a lower rate ({lower}){precision}."

@@ -1,6 +1,7 @@
 """The training loop."""
 
 import functools
+import math
 import signal
 import time
 from collections.abc import Iterator
@@ -22,6 +23,8 @@ from tercet.train.prefetch import Feed, overlapped
 from tercet.train.signals import deferring_signals
 from tercet.train.sizing import check_batch
 from tercet.train.step import Stepper
+
+_MOST_SKIPPED = 5  # steps in a row; more are no bad batch, but a run that has diverged
 
 
 def fit(model: Model, feed: Feed, steps_per_epoch: float, run: RunFolder, device: torch.device) -> dict[str, float]:
@@ -49,7 +52,7 @@ def fit(model: Model, feed: Feed, steps_per_epoch: float, run: RunFolder, device
         torch.random.fork_rng([device] if device.type == "cuda" else []),
     ):
         logged_at = saved_at = time.perf_counter()
-        waited = feed.waited
+        waited, skipped = feed.waited, 0
         for step in range(first + 1, train.steps + 1):
             output = stepper(batches, Clock(step - 1, train.steps, steps_per_epoch))
             bar.advance()
@@ -58,6 +61,10 @@ def fit(model: Model, feed: Feed, steps_per_epoch: float, run: RunFolder, device
             if not (saving or step == first + 1 or step % train.log_every == 0):
                 continue
             losses = {name: ranks.mean(value).item() for name, value in {"loss": output.loss, **output.terms}.items()}
+            if (now_skipped := int(stepper.skipped)) > skipped:
+                say(f"Skipped {now_skipped - skipped} of the steps up to {step}: their gradient was not finite.")
+                losses = {name: x if math.isfinite(x) else row.get(name, x) for name, x in losses.items()}
+                skipped = now_skipped
             elapsed = time.perf_counter() - logged_at
             row = {
                 "step": step,
@@ -71,7 +78,9 @@ def fit(model: Model, feed: Feed, steps_per_epoch: float, run: RunFolder, device
             bar.note = f"loss {row['loss']:.3f}  {row['samples_per_s']:.1f} samples/s  data wait {row['data_wait']:.0%}"
             weights = model.method.state_dict()
             try:
-                health.check(row, output.embeddings, not saving or all(w.isfinite().all() for w in weights.values()))
+                stuck = stepper.skipped_in_a_row >= min(_MOST_SKIPPED, -(-train.steps // 2))
+                finite = not stuck and (not saving or all(w.isfinite().all() for w in weights.values()))
+                health.check(row, output.embeddings, finite)
             except TrainingError as error:
                 kept = f"The checkpoint of step {saved} is kept." if saved else "No checkpoint had been saved yet."
                 raise TrainingError(f"{error} {kept}") from None

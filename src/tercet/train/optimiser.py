@@ -62,10 +62,13 @@ class Optimiser:
             self.inner = torch.optim.Adam(groups, betas=settings.betas, decoupled_weight_decay=decoupled, fused=True)
         else:
             nesterov = settings.nesterov and settings.momentum > 0
-            self.inner = torch.optim.SGD(groups, momentum=settings.momentum, nesterov=nesterov, foreach=True)
+            self.inner = torch.optim.SGD(groups, momentum=settings.momentum, nesterov=nesterov, fused=True)
+            for weight in (weight for group in groups for weight in group["params"] if settings.momentum):  # type: ignore[attr-defined]
+                # Or a first step that is skipped would leave the momentum as it was allocated, unset.
+                self.inner.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
 
-    def step(self, clock: Clock) -> float:
-        """Update the weights and clear their gradients. Returns the learning rate."""
+    def step(self, clock: Clock, skip: Tensor | None = None) -> float:
+        """Update the weights, unless `skip` is true, and clear their gradients. Returns the learning rate."""
         settings, rate = self._settings, learning_rate(self._settings, clock)
         everything = [weight for group in self.inner.param_groups for weight in group["params"]]
         if settings.clip:
@@ -83,6 +86,7 @@ class Optimiser:
             if (lars or settings.larc) and (weights := [w for w in group["params"] if w.grad is not None]):
                 apply_trust(weights, settings.larc or _LARS_TRUST, group["weight_decay"], None if lars else group["lr"])
                 group["weight_decay"] = 0.0
+        self.inner.found_inf = None if skip is None else skip.float()  # type: ignore[attr-defined]
         self.inner.step()
         self.inner.zero_grad()
         return rate

@@ -1,4 +1,4 @@
-"""On a CPU, making the next batch while the model works on this one. A GPU gets that overlap by itself."""
+"""Making the next batch in a thread of its own, while the model works on this one."""
 
 import time
 from collections.abc import Generator
@@ -40,4 +40,4 @@ class _Ahead:
 
 
 def overlapped(feed: Feed, device: torch.device) -> Feed:
-    return _Ahead(feed) if device.type == "cpu" and torch.get_num_threads() > 1 else feed
+    return _Ahead(feed) if device.type == "cuda" or torch.get_num_threads() > 1 else feed

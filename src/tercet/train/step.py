@@ -27,9 +27,15 @@ class Stepper:
         self.method, self._recipe, self._device = method.to(device).train(), recipe, device
         self.optimiser = Optimiser(method, recipe.optimiser, recipe.train.batch_size or 1)
         self.rate = 0.0
+        self.skipped = self.skipped_in_a_row = torch.zeros((), device=device)  # steps with a NaN
         self._forward: nn.Module = method
         if ranks.count() > 1:  # buffers stay equal by themselves, since batch norm is synchronised
             self._forward = DistributedDataParallel(method, broadcast_buffers=False, find_unused_parameters=True)
+
+    def _statistics(self) -> list[Tensor]:
+        """What a forward pass may change, and a skipped step has to put back."""
+        buffers = (pair for pair in self.method.named_buffers() if not pair[0].startswith("label_space."))
+        return [buffer for _, buffer in buffers if buffer.is_floating_point()]
 
     def _pass(self, batch: Batch, last: bool) -> Output:
         """Forward and backward. Only the batch's last part exchanges gradients."""
@@ -50,13 +56,23 @@ class Stepper:
         generator.manual_seed(hash((self._recipe.seed, clock.step, ranks.rank())) % 2**32)
         self.method.before_step(clock)
         sums: dict[str, Tensor] = {}
+        before = self._statistics()
+        kept = torch.cat([x.flatten() for x in before]) if before else None
         for part, batch in enumerate(itertools.islice(batches, train.accumulate), 1):
             output = self._pass(batch, part == train.accumulate)
             for name, value in {"loss": output.loss, **output.terms}.items():
                 sums[name] = sums.get(name, 0) + value.detach() / train.accumulate
+        # Gradients are the same on every rank by now, so a NaN on one makes them all skip the step.
+        gradients = [weight.grad for weight in self.method.parameters() if weight.grad is not None]
+        skip = ~torch.stack(torch._foreach_norm(gradients)).sum().isfinite()
         self.method.before_update(clock)
-        self.rate = self.optimiser.step(clock)
+        self.rate = self.optimiser.step(clock, skip)
         self.method.after_update(clock)
+        if kept is not None:
+            after = self._statistics()
+            chosen = kept.where(skip, torch.cat([x.flatten() for x in after])).split([x.numel() for x in after])
+            torch._foreach_copy_(after, [values.view(x.shape) for values, x in zip(chosen, after, strict=True)])
+        self.skipped, self.skipped_in_a_row = self.skipped + skip, (self.skipped_in_a_row + 1) * skip
         return Output(sums.pop("loss"), sums, {name: z.detach() for name, z in output.embeddings.items()})
 
 
