@@ -1,16 +1,21 @@
 """Test data: where the real samples are, and how to make small files."""
 
+import contextlib
 import shutil
 import subprocess
 import sys
+import time
 from fractions import Fraction
 from pathlib import Path
 
 import av
 import numpy as np
+import psutil
 import pytest
 import torch
 from safetensors.torch import load_file
+
+from tercet import TercetError
 
 SHARED = Path(__file__).parents[2] / "shared"
 DATA = SHARED / "data"
@@ -19,6 +24,24 @@ needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="the ffmpeg
 
 CPU = torch.device("cpu")
 QUICK = {"recipe": "crisscross", "size": "tiny", "batch_size": 8, "device": "cpu", "report": False}
+FACETED = {"size": "tiny", "batch_size": 6, "device": "cpu", "report": False, "workers": 0}
+
+
+def small_mufi(language, **more) -> dict:
+    """Settings for a MUFI that needs no download, and little time."""
+    picture = {"backbone": "lgd/resnet18", "width": 8, "size": 48}
+    words = {"model": str(language), "dimensions": 16, "background": False}
+    return {"init": None, "picture": picture, "method.language": words, "train.deduplicate": False, **more}
+
+
+def from_hub(load):
+    """Skips the test where the model cannot be fetched."""
+    try:
+        return load()
+    except TercetError as error:
+        if "Cannot get" not in str(error):
+            raise
+        pytest.skip(str(error))
 
 
 def ffmpeg(*arguments) -> bytes:
@@ -31,6 +54,32 @@ def command(*arguments) -> list[str]:
 
 def cli(*arguments, **options) -> subprocess.CompletedProcess:
     return subprocess.run(command(*arguments), capture_output=True, text=True, **options)
+
+
+@contextlib.contextmanager
+def started(arguments):
+    """In a process group of its own, and never left running."""
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def wait_for(path, process, size=0):
+    while not (path.exists() and path.stat().st_size >= size):
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.01)
+
+
+def gone(processes) -> bool:
+    """A zombie has ended, and only waits for a parent to notice."""
+    for _ in range(100):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if all(not each.is_running() or each.status() == psutil.STATUS_ZOMBIE for each in processes):
+                return True
+        time.sleep(0.1)
+    return False
 
 
 def same_weights(one: Path, other: Path) -> bool:

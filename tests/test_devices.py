@@ -7,7 +7,9 @@ from torch.testing import assert_close
 import tercet
 from tercet.data.loader import Augmenter
 from tercet.methods import build_method
+from tercet.methods.base import Clock
 from tercet.recipes.loading import load_recipe
+from tercet.train.step import Stepper
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 EVERY_PIPELINE = {
@@ -15,6 +17,8 @@ EVERY_PIPELINE = {
     "pipelines.rand.rand_augment.operations": "paper",
 }
 CASES = [("crisscross", {"sound.augment.warp": 5}), ("mvma", EVERY_PIPELINE), ("mvma-vit", {})]
+FACET = {"method.facets": {"a": {"labels": ["x", "y", "z"]}}, "method.language.width": 8, "method.dropout": 0}
+CASES += [("mufi", FACET), ("tercet", FACET | {"sound.local": {}})]
 
 
 def loss_on(device, name, settings):
@@ -24,9 +28,15 @@ def loss_on(device, name, settings):
     if recipe.sound:
         views["audio"] = torch.randn(24, 2, recipe.sound.samples, generator=generator)
     batch = Augmenter(recipe, torch.device(device))({key: x.to(device) for key, x in views.items()}, 0)
-    loss = build_method(recipe).to(device)(batch).loss
-    loss.backward()
-    return loss
+    facts = {"item": torch.arange(24), "facet": torch.ones(24, 1), "labels": torch.eye(3).repeat(8, 1)}
+    facts["taught"] = torch.zeros(24, 3)
+    for modality in recipe.modalities:
+        facts |= {f"has_{modality}": torch.ones(24), f"origin_{modality}": torch.arange(24.0)[:, None].repeat(1, 4)}
+    batch |= {key: x.to(device) for key, x in facts.items()}
+    if device == "meta":  # which has no fused optimiser
+        (loss := build_method(recipe).to(device)(batch).loss).backward()
+        return loss
+    return Stepper(build_method(recipe), recipe, torch.device(device))(iter([batch]), Clock(0, 1, 1)).loss
 
 
 @pytest.mark.parametrize(("name", "settings"), CASES)

@@ -126,7 +126,8 @@ def test_a_trained_classifier_is_a_run_that_loads_and_predicts(run, scenes, tmp_
     options = {"protocol": protocol, "modality": "audio", "out": tmp_path / "tuned", "control": protocol == "linear"}
     result = evaluate(run, scenes, set=["train.steps=40"], **options)
     encoder, paths = tercet.load(tmp_path / "tuned"), sorted(scenes.glob("val/*/*"))
-    right = [next(iter(guess)) == path.parent.name for guess, path in zip(encoder.predict(paths), paths, strict=True)]
+    tagged = tercet.tag(tmp_path / "tuned", scenes / "val")["files"]
+    right = [file["path"].startswith(file["labels"][0]["label"] + "/") for file in tagged]
     assert result["top1"] == pytest.approx(100 * np.mean(right)) and result["top1"] > 50
     unchanged = torch.equal(encoder.embed(paths[0]), tercet.load(run).embed(paths[0], "audio"))
     assert unchanged == (protocol == "linear")

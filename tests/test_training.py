@@ -67,7 +67,15 @@ def test_a_killed_run_resumes_to_identical_weights_with_other_workers(scenes, tm
     settings = ["train.save_every=0", "train.log_every=1", "optimiser.larc=0.001"]
     tercet.pretrain(scenes, tmp_path / "whole", steps=25, set=settings, **QUICK)
     out = tmp_path / "killed"
-    options = ["--recipe=crisscross", "--size=tiny", "--batch-size=8", "--device=cpu", "--steps=25", "--workers=2"]
+    options = [
+        "--recipe=crisscross",
+        "--size=tiny",
+        "--batch-size=8",
+        "--device=cpu",
+        "--steps=25",
+        "--workers=2",
+        "--no-report",
+    ]
     arguments = command("pretrain", scenes, "--out", out, *options, *(f"--set={text}" for text in settings))
     with subprocess.Popen(arguments, stderr=subprocess.DEVNULL) as process:
         while not (out / "checkpoint-previous.pt").exists():
@@ -104,7 +112,7 @@ def test_another_recipe_or_other_data_is_refused_and_nothing_changes(run, scenes
         tercet.pretrain(tmp_path, run, steps=4, **QUICK)
     with pytest.raises(TercetError, match="not empty"):
         tercet.pretrain(scenes, tmp_path, steps=4, **QUICK)
-    assert tercet.pretrain(scenes, run, recipe=run / "recipe.yaml")["steps"] == 4
+    assert tercet.pretrain(scenes, run, recipe=run / "recipe.yaml", report=False)["steps"] == 4
     assert snapshot(run) == before
 
 
@@ -117,7 +125,7 @@ def test_a_finished_run_trains_further_on_moved_data(run, own_scenes, tmp_path):
     assert not same_weights(out, run)
 
 
-@pytest.mark.parametrize(("fault", "message"), [("nan", "turned NaN by step 4"), ("collapse", "collapsed by step 8")])
+@pytest.mark.parametrize(("fault", "message"), [("nan", "turned NaN by step 8"), ("collapse", "collapsed by step 8")])
 def test_a_failing_run_says_so_and_keeps_its_last_good_checkpoint(scenes, tmp_path, monkeypatch, fault, message):
     forward, calls = CrissCross.forward, []
 

@@ -27,7 +27,7 @@ class RankLostError(TercetError):
 
 class _Place(NamedTuple):
     rank: int = 0
-    count: int = 1
+    size: int = 1
     local_rank: int = 0
     local_count: int = 1
 
@@ -40,7 +40,7 @@ def rank() -> int:
 
 
 def count() -> int:
-    return _place.count
+    return _place.size
 
 
 def local_rank() -> int:

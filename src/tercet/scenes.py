@@ -96,7 +96,7 @@ def write_scene(job: tuple[Path, str, int]) -> None:
     wave += rng.uniform(0, 0.05) * np.sin(_TURN * rng.uniform(60, 3000) * time)  # the room's hum
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic(path) as scratch:
-        write_clip(str(scratch), "mp4", frames, _FPS, wave, _RATE)
+        write_clip(str(scratch), "mp4", frames, _FPS, wave.astype(np.float32), _RATE)
 
 
 def write_scenes(folder: Path, train: int = 45, val: int = 15) -> None:

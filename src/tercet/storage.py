@@ -49,7 +49,7 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
 
     columns = list(dict.fromkeys(name for row in rows for name in row))
     with atomic(path) as scratch, scratch.open("w", encoding="utf-8", errors="replace", newline="") as file:
-        table = [columns, *([row.get(name) for name in columns] for row in rows)]
+        table: list[Sequence[object]] = [columns, *([row.get(name) for name in columns] for row in rows)]
         csv.writer(file).writerows([inert(cell) for cell in line] for line in table)
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import torch
 
@@ -131,7 +132,7 @@ def all_teachers(
             items = [item for item in (*plan.items, *plan.for_teachers) if item.facet == name]
             recipe = _teacher_recipe(plan, name, stills=items[0].info.still)
             model = train_classifier(
-                lambda r=recipe: starting_model(r), recipe, plan.roots[name], items, None, device, workers
+                partial(starting_model, recipe), recipe, plan.roots[name], items, None, device, workers
             )
             teachers[name] = teacher_of(model, name, name)
         elif facet.teacher:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import torch
 
@@ -101,7 +102,7 @@ def _without_duplicates(request: Request, found: Mapping[str, list[Item]]) -> li
         return []
     from tercet.data.duplicates import Originals  # SciPy takes a while to import
 
-    originals, removed = Originals(sets, request.workers), {}
+    originals, removed = Originals(sets, request.workers), dict[Path, tuple[Path, str]]()
     listed = {root / item.path for root, items in sets for item in items}
     for name, items in found.items():
         root = request.catalogs[name].root

@@ -77,7 +77,7 @@ class _Runner:
             return {
                 score["name"]: {"value": score["trained"], "interval": None} for score in result["verdict"]["scores"]
             }
-        scores, data = {}, self.data | ({"facet": {}} if self.data["data"] else {})
+        scores, data = {}, self.data | {"facet": {} if self.data["data"] else self.data["facet"]}
         for score in self.design.scores:
             mine = [m for m in result["modalities"] if score.modality in (None, m, "image" * (m == "video"))]
             for modality in ["both"] * (len(result["modalities"]) == 2) if score.modality == "both" else mine:
@@ -87,7 +87,8 @@ class _Runner:
                 for metric, value in (
                     found["metrics"].items() if "facets" in found else list(found["metrics"].items())[:1]
                 ):
-                    title = f"{name}, {metric}" if "facets" in found else name
+                    several = len(self.design.scores) > 1 or len(result["modalities"]) > 1
+                    title = name if "facets" not in found else f"{name}, {metric}" if several else metric
                     scores[title] = {"value": value, "interval": found["intervals"][metric]}
         return scores
 

@@ -82,7 +82,7 @@ def pretrain(
         moving = [c for name, c in catalogs.items() if not name or not mostly_stills(c.items)] or catalogs.values()
         files = [item for catalog in moving for item in catalog.items]
         auto = plan.recipe.size if plan else auto_size(where, len(files))
-        requested = requested_recipe(recipe, size, set, auto, files, options, plan and plan.requested)
+        requested = requested_recipe(recipe, size, set, auto, files, options, plan.requested if plan else None)
         excluded = [exclude] if isinstance(exclude, str | os.PathLike) else exclude
         catalogs = chosen_facets(requested, catalogs, teachers)
         request = Request(requested, catalogs, teachers, excluded, split, pack, workers, where)

@@ -9,7 +9,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,7 +36,7 @@ def source_id(path: str) -> str:
     """The recording that a file's name says it was cut from. A bare YouTube id counts, but not `Stand_10_10`."""
     name = stem(path)
     bare = re.fullmatch(r"[\w-]{10}[AEIMQUYcgkosw048]", name, re.ASCII) and re.search(r"[a-z\d][A-Z]", name)
-    wordlike = re.fullmatch(r"([A-Z]?[a-z]{2,}|[A-Z]{2,}|\d+|[-_]){1,4}", name)
+    wordlike = re.fullmatch(r"([A-Z]?[a-z]{2,}|[A-Z]{2,}|\d+|[-_]){1,4}", name) or re.search(r"\d{4}", name)
     return source_of(path) or (name if bare and not wordlike else "")
 
 
@@ -81,7 +81,7 @@ class _Index:
                 yield file, int(mine[place]), int(theirs[place] - self._first[file])
 
 
-def _around(frames: Signature, place: int) -> NDArray[np.float32]:
+def _around(frames: Signature, place: int) -> NDArray[Any]:
     """Smoothed in time, since two copies' frames may be half a step apart."""
     x = frames[max(place - _STRETCH, 0) : place + _STRETCH + 1].astype(np.float32)
     x /= np.linalg.norm(x, axis=1, keepdims=True).clip(min=1e-6)
@@ -92,7 +92,9 @@ def _agree(one: Signature, here: int, other: Signature, there: int) -> bool:
     a, b = _around(one, here), _around(other, there)
     length = min(math.ceil(_SHARE * min(len(a), len(b))), _STRETCH)
     # Blank frames count as unlike anything, or every fade to black would match.
-    sums = np.square(a).sum(1)[:, None] + np.square(b).sum(1) - 2 * a @ b.T + ~a.any(1)[:, None] * _NOISE * 10
+    sums: NDArray[Any] = (
+        np.square(a).sum(1)[:, None] + np.square(b).sum(1) - 2 * a @ b.T + ~a.any(1)[:, None] * _NOISE * 10
+    )
     totals = sum(sums[k : len(a) - length + k + 1, k : len(b) - length + k + 1] for k in range(length)) / length
     i, j = np.unravel_index(np.argmin(totals), np.shape(totals))
     motion = (a[i : i + length].var(0).sum() + b[j : j + length].var(0).sum()) / 2

@@ -53,7 +53,7 @@ class Augmenter:
         self, views: dict[str, Tensor], step: int, first: int = 0, flippable: NDArray[np.bool_] | None = None
     ) -> Batch:
         """`views` are each [B, views, ...], for the places from `first` on."""
-        rng, batch = np.random.default_rng([self._recipe.seed, AUGMENTING, step]), {}
+        rng, batch = np.random.default_rng([self._recipe.seed, AUGMENTING, step]), Batch()
         for name in ("video", "local"):
             if name in views:
                 batch[name] = self._augment_pictures(views[name], rng, first, flippable)

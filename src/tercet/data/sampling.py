@@ -41,7 +41,7 @@ def item_at(recipe: Recipe, facets: Sequence[range], step: int, place: int) -> i
     else:
         number, turn = divmod(number, len(facets))
     sweep, position = divmod(number, len(facets[turn]))
-    return facets[turn][_order(recipe.seed, len(facets[turn]), sweep)[position]]
+    return facets[turn][int(_order(recipe.seed, len(facets[turn]), sweep)[position])]
 
 
 def read_chunk(recipe: Recipe, corpus: Corpus, job: tuple[int, range]) -> Chunk:

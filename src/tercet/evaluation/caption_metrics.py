@@ -62,7 +62,7 @@ def bleu(guesses: Sequence[str], references: Sequence[Sequence[str]]) -> Statist
     def statistic(weights: Tensor) -> Tensor:
         right, said, closest = (weights @ counts).split([4, 4, 1], 1)
         brevity = (1 - closest[:, 0] / said[:, 0].clamp(min=1e-9)).clamp(max=0)
-        return 100 * (((right + 1e-15) / (said + 1e-9)).log().mean(1) + brevity).exp()
+        return 100 * torch.exp(((right + 1e-15) / (said + 1e-9)).log().mean(1) + brevity)
 
     return statistic
 

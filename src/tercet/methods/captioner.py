@@ -31,6 +31,7 @@ class Captioner(Method):
         self._numbers = {word: number for number, word in enumerate(settings.words, FIRST_WORD)}
         width, tokens = settings.width, FIRST_WORD + len(settings.words)
         self.backbones.requires_grad_(False)
+        self.standardise = nn.BatchNorm1d(self.backbone("video").dim, affine=False)  # encoders differ widely in scale
         self.seeing = nn.Sequential(
             nn.Linear(self.backbone("video").dim, width),
             nn.ReLU(),
@@ -62,7 +63,8 @@ class Captioner(Method):
         return self.writing(self.transformer.decoder(x, memory, tgt_mask=mask, tgt_is_causal=True))  # type: ignore[no-any-return]
 
     def memory(self, features: Tensor) -> Tensor:
-        return self.transformer.encoder(self.seeing(features))  # type: ignore[no-any-return]
+        x = self.standardise(features.flatten(0, 1)).view_as(features)
+        return self.transformer.encoder(self.seeing(x))  # type: ignore[no-any-return]
 
     def forward(self, batch: Batch) -> Output:
         """`batch` has "features" [B, windows, D] and "tokens"."""

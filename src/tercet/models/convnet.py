@@ -7,10 +7,7 @@ from tercet import ranks
 from tercet.models.backbone import Backbone, as_frames, as_maps, filled, init_convolutions, mean_over_space
 
 _RIDGE = 0.2  # keeps the weakest directions, which are mostly noise, from being blown up
-_EDGE_GAIN, _MOTION_GAIN = (
-    2.0,
-    3.0,
-)  # they bring differences in space and in time to about the size of a frame's own values
+_MOTION_GAIN = 3.0  # brings the difference between two frames to about the size of a frame
 
 
 class Whitening(nn.BatchNorm1d):

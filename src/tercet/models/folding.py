@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
@@ -32,7 +32,7 @@ def folded(network: Network) -> Network:
         for first, second in _pairs(module):
             convolution, norm = module.get_submodule(first), module.get_submodule(second)
             if type(convolution) in (nn.Conv2d, nn.Conv3d) and type(norm) in (nn.BatchNorm2d, nn.BatchNorm3d):
-                fused = fuse_conv_bn_eval(convolution, norm)  # type: ignore[type-var,arg-type]
+                fused: Any = fuse_conv_bn_eval(convolution, norm)  # type: ignore[type-var,arg-type]
                 fused.weight.data = channels_last(fused.weight.data)
                 module.set_submodule(first, fused)
                 module.set_submodule(second, nn.Identity())

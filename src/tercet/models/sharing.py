@@ -36,7 +36,7 @@ class _Gather(torch.autograd.Function):
 
 def gathered(x: Tensor) -> Tensor:
     """Every rank's rows [B, ...] as [ranks * B, ...]. Gradients flow back to each row's owner."""
-    return x if ranks.count() == 1 else _Gather.apply(x.contiguous())  # type: ignore[no-any-return]
+    return x if ranks.count() == 1 else _Gather.apply(x.contiguous())
 
 
 def _batch_norm(
@@ -63,9 +63,9 @@ def _batch_norm(
         values = ranks.count() * x.numel() // x.shape[1]
         running_mean.lerp_(mean.detach(), momentum)
         running_var.lerp_(variance.detach() * values / (values - 1), momentum)
-    scale = (variance + eps).rsqrt() * (1 if weight is None else weight)
-    x = (x - mean.view(shape)) * scale.view(shape)
-    return (x if bias is None else x + bias.view(shape)).to(input.dtype)
+    scale: Tensor = (variance + eps).rsqrt() * (1 if weight is None else weight)
+    shift: Tensor = (0 if bias is None else bias) - mean * scale
+    return torch.addcmul(shift.view(shape), x, scale.view(shape)).to(input.dtype)
 
 
 class SharedNorms(TorchFunctionMode):

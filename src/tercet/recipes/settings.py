@@ -199,7 +199,6 @@ class Recipe(Settings):
             raise ValueError("train.accumulate must split train.batch_size into equal parts of at least 2")
         self.method.check(self.modalities)
         many = self.picture and (len(self.picture.augment) > 1 or (self.picture.local and self.picture.local.count))
-        many = many or (self.sound and (self.sound.more_augment or self.sound.local))
-        if many and not self.method.multi_view:
+        if (many or (self.sound and (self.sound.more_augment or self.sound.local))) and not self.method.multi_view:
             raise ValueError(f"{self.method.kind} takes one pipeline, and no local crops")
         return self

@@ -31,8 +31,8 @@ def _without_paths(recipe: Recipe) -> Recipe:
 
 
 def model_card(model: Model, run: RunFolder | None, form: str, encoders: dict[str, Any]) -> str:
-    plan = run and run.read_plan()
-    result, recipe = (run and plan and run.read_result(plan)) or {}, _without_paths(model.recipe)
+    plan = run.read_plan() if run else None
+    result, recipe = (run.read_result(plan) if run and plan else None) or {}, _without_paths(model.recipe)
     datasets = []
     for name, root in plan.roots.items() if plan else ():
         assert plan is not None

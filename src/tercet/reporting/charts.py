@@ -32,7 +32,7 @@ def _chart(xlabel: str, out: list[str]) -> Iterator[Axes]:
         axes = figure.subplots()
         yield axes
         axes.set_xlabel(xlabel)
-        axes.legend(axes.lines or axes.patches, [part.get_label() for part in axes.lines or axes.patches])
+        axes.legend(axes.lines or axes.patches, [str(part.get_label()) for part in axes.lines or axes.patches])
         figure.savefig(buffer := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
     out.append(inline(buffer.getvalue(), "image/svg+xml"))
 

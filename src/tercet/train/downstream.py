@@ -49,7 +49,7 @@ def train_from(
             plan = carry_on(run, plan, requested, roots, None)
             if run.read_result(plan):
                 return run.load_model()
-        feed, packed = prepare(plan and bool(plan.packed))
+        feed, packed = prepare(bool(plan.packed) if plan else None)
         if plan is None:
             plan = Plan(
                 requested, make_choices(requested, len(items), feed, device), roots, items, packed=[*roots] * packed

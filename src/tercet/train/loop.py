@@ -86,7 +86,7 @@ def fit(model: Model, feed: Feed, steps_per_epoch: float, run: RunFolder, device
                 raise TrainingError(f"{error} {kept}") from None
             finally:
                 journal.write(row)
-            if saving and (health.good or step == train.steps):
+            if saving and ((health.good and not stepper.skipped_in_a_row) or step == train.steps):
                 state = {"weights": weights, "optimiser": stepper.optimiser.inner.state_dict(), "row": row}
                 ranks.first(functools.partial(save_checkpoint, run.path, state))
                 run.save_model(model)

@@ -1,0 +1,64 @@
+"""Run on one rank or on several: one step of each method, with its loss, gradients and buffers saved."""
+
+import sys
+from pathlib import Path
+
+import torch
+from helpers import CPU
+
+from tercet import ranks
+from tercet.data.catalog import open_catalog
+from tercet.data.corpus import Corpus, Store
+from tercet.data.inputs import with_classes
+from tercet.data.items import usable
+from tercet.data.loader import Loader
+from tercet.data.scanning import scan
+from tercet.methods import build_method
+from tercet.methods.base import Clock
+from tercet.recipes.loading import load_recipe
+from tercet.train.step import Stepper
+
+KINDS = {"a": ["ball", "bell", "fan"], "b": ["shaker", "siren", "tram"]}
+FACETS = {"facets": {name: {"labels": labels} for name, labels in KINDS.items()}, "language": {"width": 300}}
+CASES = {
+    "crisscross": {},
+    "mvma": {},
+    "mvma-vit": {"picture.drop_path": 0},
+    "supervised": {},
+    "mufi": {"method": FACETS, "picture.width": 8},
+    "tercet": {"method": FACETS | {"dropout": 0}, "sound.local": {}, "train.accumulate": 1},
+}
+
+
+def step(name, root, items, poison=False):
+    recipe = load_recipe(name, "tiny", CASES[name] | {"train.batch_size": 24, "train.precision": "fp32"})
+    recipe = with_classes(recipe, items) if hasattr(recipe.method, "labels") else recipe
+    method, found = build_method(recipe), {}
+    if hasattr(method, "label_space"):
+        words = torch.randn(20, 300, generator=torch.Generator().manual_seed(0))
+        method.words.fit(words[:6], words)
+    stepper, before_update = Stepper(method, recipe, CPU), method.before_update
+
+    def keeping_gradients(clock):
+        found.update({f"gradient {key}": w.grad.clone() for key, w in method.named_parameters() if w.grad is not None})
+        before_update(clock)
+
+    method.before_update = keeping_gradients
+    batch = next(Loader(recipe, Corpus(dict.fromkeys(KINDS, Store(root)), items), CPU, 0, lambda draw: 1 / 3).batches())
+    if poison and ranks.rank() == ranks.count() - 1:
+        batch["video"][0, 0] = torch.nan
+    loss = ranks.mean(stepper(iter([batch]), Clock(5, 10, 1)).loss)
+    return method.state_dict() if poison else found | dict(method.named_buffers()) | {"loss": loss}
+
+
+def results(root):
+    scanned, _ = usable(scan(root, open_catalog(root).items), ["video", "audio"], False)
+    items = [
+        item._replace(facet=name) for name, labels in KINDS.items() for item in scanned if item.labels[0] in labels
+    ]
+    return {name: step(name, root, items) for name in CASES} | {"poisoned": step("mvma", root, items, poison=True)}
+
+
+if __name__ == "__main__":
+    with ranks.joined():
+        torch.save(results(Path(sys.argv[1])), f"{sys.argv[2]}/{ranks.rank()}.pt")

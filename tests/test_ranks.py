@@ -1,0 +1,130 @@
+"""Several ranks, over gloo on this machine."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import ranks_script
+import torch
+from helpers import QUICK, command, gone, started, wait_for
+from pyarrow import parquet
+from torch.testing import assert_close
+
+import tercet
+from tercet import TercetError
+from tercet.data.shards import read_shard
+from tercet.methods import build_method
+from tercet.recipes.loading import load_recipe
+
+
+def two_nodes(*arguments, caches=(None, None)):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    torchrun = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nnodes=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={port}",
+    ]
+    nodes = [
+        subprocess.Popen(
+            [*torchrun, f"--node-rank={node}", *map(str, arguments)],
+            env=os.environ | {"OMP_NUM_THREADS": "1"} | ({"TERCET_CACHE": str(cache)} if cache else {}),
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        for node, cache in enumerate(caches)
+    ]
+    outputs = [node.communicate(timeout=300)[0] for node in nodes]
+    assert [node.returncode for node in nodes] == [0, 0]
+    return outputs
+
+
+@pytest.fixture(scope="module")
+def steps(scenes, tmp_path_factory):
+    two_nodes(Path(__file__).with_name("ranks_script.py"), scenes, folder := tmp_path_factory.mktemp("ranks"))
+    return ranks_script.results(scenes), *(torch.load(folder / f"{rank}.pt") for rank in range(2))
+
+
+@pytest.mark.parametrize("name", ranks_script.CASES)
+def test_two_ranks_give_one_ranks_loss_gradients_and_statistics(steps, name):
+    alone, first, second = (each[name] for each in steps)
+    assert_close(first, second, atol=0, rtol=0)
+    assert_close(first["loss"], alone["loss"], atol=1e-5, rtol=1e-5)
+    for gradients in (True, False):
+        keys = [key for key in alone if key.startswith("gradient") == gradients]
+        ours, theirs = (torch.cat([each[key].flatten().float() for key in keys]) for each in (first, alone))
+        assert (ours - theirs).norm() < (2e-3 if gradients else 1e-5) * theirs.norm()
+
+
+def test_a_nan_on_one_rank_makes_every_rank_skip_the_step(steps):
+    untouched = build_method(load_recipe("mvma", "tiny", {"method.labels": list("abcdef")})).state_dict()
+    for weights in (each["poisoned"] for each in steps):
+        assert all(torch.equal(x, untouched[key]) for key, x in weights.items() if x.is_floating_point())
+
+
+def test_a_run_on_two_nodes_with_their_own_caches_goes_on_with_one_rank(scenes, tmp_path):
+    options = ["--recipe=crisscross", "--size=tiny", "--batch-size=8", "--steps=12", "--set=train.log_every=1"]
+    arguments = ["-m", "tercet", "pretrain", scenes, "--out", tmp_path / "run", *options, "--no-report", "--json"]
+    printed = two_nodes(*arguments, caches=(tmp_path / "a", tmp_path / "b"))
+    assert (json.loads(printed[0])["steps"], printed[1]) == (12, "")
+    assert len(list(tmp_path.glob("run/tensorboard/*"))) == 1
+    assert [sum(len(read_shard(path)) for path in tmp_path.glob(f"{node}/packs/*/*.arrow")) for node in "ab"] == [
+        30,
+        30,
+    ]
+    tercet.pretrain(scenes, tmp_path / "run", steps=14, set=["train.log_every=1"], **QUICK)
+    tercet.pretrain(scenes, tmp_path / "one", steps=12, set=["train.log_every=1"], **QUICK)
+    two, one = (
+        [json.loads(line) for line in (tmp_path / n / "metrics.jsonl").read_text().splitlines()] for n in ("run", "one")
+    )
+    assert [row["step"] for row in two] == list(range(1, 15)) and two[0]["loss"] == pytest.approx(
+        one[0]["loss"], abs=1e-4
+    )
+
+
+def test_evaluation_is_the_same_on_1_2_and_3_ranks_and_work_is_counted_once(run, scenes, tmp_path, monkeypatch):
+    for number, path in zip(range(101), sorted(scenes.rglob("*.mp4")) * 3, strict=False):
+        (target := tmp_path / "data" / path.relative_to(scenes)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, target.with_stem(f"copy-{number}"))
+    results = []
+    for devices in ("cpu", "cpu,cpu", "cpu,cpu,cpu"):
+        monkeypatch.setenv("TERCET_CACHE", str(tmp_path / devices))
+        results.append(
+            tercet.evaluate(run, tmp_path / "data", modality="audio", control=False, device=devices, workers=0)
+        )
+    assert results[0] == results[1] == results[2] and results[0]["splits"][0]["train"] + results[0]["items"] == 101
+    tables = [
+        parquet.read_table(tercet.embed(run, scenes, tmp_path / f"{n}.parquet", device=devices, workers=0)["out"])
+        for n, devices in enumerate(("cpu", "cpu,cpu"))
+    ]
+    assert tables[0]["path"] == tables[1]["path"] and len(tables[0]) == 84
+    np.testing.assert_allclose(*(table["embedding"].to_pylist() for table in tables), atol=1e-4)
+
+
+def test_ranks_that_share_a_cache_pack_each_file_once_and_a_dead_one_stops_them_all(scenes, tmp_path, cache):
+    options = ["--recipe=crisscross", "--size=tiny", "--batch-size=8", "--steps=9999", "--set=train.save_every=0"]
+    with started(command("pretrain", scenes, "--out", tmp_path / "run", *options, "--device=cpu,cpu")) as process:
+        wait_for(tmp_path / "run/checkpoint.pt", process)
+        family = psutil.Process(process.pid).children(recursive=True)
+        next(child for child in family if child.environ().get("RANK") == "1").kill()
+        assert process.wait(60) == 2 and "Rank 1 died" in process.stderr.read()
+    assert gone(family) and sum(len(read_shard(path)) for path in cache.glob("packs/*/*.arrow")) == 30
+
+
+def test_a_batch_that_the_ranks_cannot_share_is_refused(monkeypatch):
+    from tercet.train.sizing import check_batch
+
+    monkeypatch.setattr(tercet.ranks, "count", lambda: 3)
+    with pytest.raises(TercetError, match="cannot be split into 3 equal parts"):
+        check_batch(load_recipe("crisscross", "tiny", {"train.batch_size": 8}).train)
