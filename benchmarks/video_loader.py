@@ -57,4 +57,5 @@ compare(
         "Tercet, packed, the workers' share": lambda: read_chunk(recipe, corpus, (next(steps), range(batch))),
     },
     batch,
+    rounds=7 if len(sys.argv) == 1 else 3,
 )

@@ -87,7 +87,8 @@ def test_it_resumes_and_then_does_only_what_changed(run, own_scenes, tmp_path, m
     shutil.copy(own_scenes / "train/fan/fan-000.mp4", data / "ball/ball-005.mp4")
     shutil.copy(own_scenes / "train/fan/fan-001.mp4", data / "new.mp4")
     (data / "tram/tram-006.mp4").unlink()
-    assert embed(run, data := data.rename(tmp_path / "moved"), out, window=1)["embedded"] == 2
+    data = data.rename(tmp_path / "moved")
+    assert embed(run, data, out, window=1)["embedded"] == 2
     embed(run, data, tmp_path / "fresh.parquet", window=1)
     kept, fresh = (
         sorted(rows(path), key=lambda row: list(row.values())[:3]) for path in (out, tmp_path / "fresh.parquet")

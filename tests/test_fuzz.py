@@ -15,11 +15,13 @@ from tercet.recipes.loading import load_recipe
 from tercet.studies.design import cells_of, load_design
 
 SEEDS = {
-    "labels.csv": "path,label,split,start,end,group\na/v_Run_g01_c01.avi,run,train,0,1:02.5,x\nabcdefghijk.mp4,sit,val,1,2,y\n",
+    "labels.csv": "path,label,split,start,end,group\n"
+    "a/v_Run_g01_c01.avi,run,train,0,1:02.5,x\nabcdefghijk.mp4,sit,val,1,2,y\n",
     "trainlist01.txt": "a/v_Run_g01_c01.avi 1\n",
     "run_test_split1.txt": "v_Run_g01_c01.avi 1\nabcdefghijk.avi 2\n",
     "kinetics-400_val.csv": "label,youtube_id,time_start,time_end,split\nrun,abcdefghijk,1,11,val\n",
-    "eval_segments.csv": '# YTID, start_seconds, end_seconds, positive_labels\nabcdefghijk, 30.000, 40.000, "/m/1,/m/2"\n',
+    "eval_segments.csv": "# YTID, start_seconds, end_seconds, positive_labels\n"
+    'abcdefghijk, 30.000, 40.000, "/m/1,/m/2"\n',
     "train_partition.txt": "https://www.youtube.com/watch?v=abcdefghijk 1,2\n",
     "esc50.csv": "filename,fold,target,category,esc10,src_file,take\n1-1-A-0.wav,1,0,dog,True,1,A\n",
     "something-something-v2-validation.json": '[{"id": "1", "template": "Moving [something] up", "label": "x"}]',
@@ -27,7 +29,8 @@ SEEDS = {
     "testing_label.json": '[{"id": "abcdefghijk.avi", "caption": ["A dog runs."]}]',
     "descriptions.txt": "abcdefghijk A dog runs.\n",
     "policy.json": json.dumps({"sub_policies": [[["Rotate", 0.5, 0.5], ["Invert", 1, 0]]]}),
-    "recipe.yaml": "base: tercet\nseed: 3\npicture: {augment: [rand], local: {count: 2}}\nsizes: {tiny: {cases: {sounds: {seed: 1}}}}\n",
+    "recipe.yaml": "base: tercet\nseed: 3\npicture: {augment: [rand], local: {count: 2}}\n"
+    "sizes: {tiny: {cases: {sounds: {seed: 1}}}}\n",
     "study.yaml": "rows:\n  a: {set: {seed: 1}}\ngrid: {optimiser.lr: [1, 2]}\nlengths: [0.5]\n",
 }
 PIECES = [*"\"',;\t|\n\r\0 :[]{}-#&*!\\/.9é\ufeff", "null", "1e999", "nan", "-1", "9" * 30, "../", "path", "true", ""]

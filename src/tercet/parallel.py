@@ -81,7 +81,7 @@ class _Worker(Generic[Job]):
         self.pipe, theirs = multiprocessing.Pipe()
         arguments = (function, theirs, self.last_opened, watchdog.banned)
         self.process = multiprocessing.Process(target=_serve, args=arguments, daemon=True)
-        # The child must not collect the parent's garbage: freeing one of FFmpeg's objects waits for threads that it lacks.
+        # The child must not collect the parent's garbage: freeing FFmpeg's objects waits for threads it lacks.
         frozen_before = gc.get_freeze_count()
         gc.freeze()
         try:

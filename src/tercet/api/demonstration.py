@@ -17,7 +17,7 @@ from tercet.storage import cache_folder, digest
 def demo(
     data: PathLike | None = None, *, out: PathLike | None = None, minutes: float = 2.5, device: str | None = None
 ) -> dict[str, Any]:
-    """Pretrain a tiny model, score it, and write its report. Without DATA, it first writes 360 short scenes to learn from."""
+    """Pretrain a tiny model, score it, and write its report. Without DATA, it learns from 360 generated scenes."""
     name = "demo"
     if data is None:
         data = cache_folder("scenes")

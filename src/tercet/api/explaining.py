@@ -45,7 +45,7 @@ def explain(
     seconds: float = 10.0,
     device: str | None = None,
 ) -> dict[str, Any]:
-    """`out` is a .png or .jpg, or an .mp4 or .webm. By default `kind` is the first that the model and the file allow."""
+    """`out` is a .png or .jpg, or an .mp4 or .webm. By default `kind` is the first that is possible."""
     model, source_path, where = load_model(run), existing(file), pick_device(device)
     path = sheets.replaceable(new_file(out, [*sheets.SUFFIXES, *_VIDEOS]))
     [item] = scan(Path(), [Item(str(source_path))], remember=False)

@@ -27,7 +27,8 @@ def export(run: PathLike, out: PathLike, *, format: str = "onnx", modality: str 
     taken = path.exists() or card.exists() if single else path.exists() and (path.is_file() or any(path.iterdir()))
     if taken and not (card.is_file() and MARK.encode() in card.read_bytes()):
         raise TercetError(
-            f"{card if single and card.exists() else path} exists, and is not an earlier export. Give --out another name."
+            f"{card if single and card.exists() else path} exists, and is not an earlier export. "
+            "Give --out another name."
         )
     with tempfile.TemporaryDirectory(prefix=".export-", dir=path.parent) as name:
         scratch, encoders = Path(name), {}

@@ -1,5 +1,6 @@
 """From a user's folder to training data: `pack` and `batches`, and what `pretrain` shares with them."""
 
+import os
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
@@ -22,6 +23,7 @@ from tercet.data.scanning import scan
 from tercet.data.splitting import pieces
 from tercet.errors import TercetError
 from tercet.hardware import pick_device
+from tercet.parallel import without_collecting
 from tercet.recipes.loading import Overrides
 from tercet.recipes.settings import Recipe
 from tercet.train.sizing import auto_size
@@ -33,12 +35,13 @@ class Footage(NamedTuple):
     skipped: list[Skipped]
 
 
+@without_collecting()
 def divide(catalog: Catalog, split: str | int | None, workers: int | None) -> tuple[list[Item], Callable[[Item], bool]]:
     """The scanned items of the training part, and a test for any item that overlaps the other parts' content."""
     listed = catalog.roles(catalog.splits[0] if split is None else str(split))
     # Whatever a list says, a folder named val or test is never pretrained on.
     roles = [
-        role_of(item.path) if role == TRAIN and not Path(item.path).is_absolute() else role
+        role_of(item.path) if role == TRAIN and not os.path.isabs(item.path) else role  # noqa: PTH117
         for item, role in zip(catalog.items, listed, strict=True)
     ]
     counts = Counter(roles)
@@ -55,7 +58,7 @@ def divide(catalog: Catalog, split: str | int | None, workers: int | None) -> tu
             items.append(item)
         elif role != UNUSED:
             reserved[item.fingerprint].append(item)
-    return items, lambda item: any(item.overlaps(other) for other in reserved.get(item.fingerprint, ()))
+    return items, lambda item: item.fingerprint in reserved and any(map(item.overlaps, reserved[item.fingerprint]))
 
 
 def evaluation_files(
@@ -67,6 +70,7 @@ def evaluation_files(
     return catalog.root, scan(catalog.root, items or catalog.items * or_all, workers)
 
 
+@without_collecting()
 def training_footage(
     catalog: Catalog, recipe: Recipe, workers: int | None, split: str | int | None = None, alone: bool = True
 ) -> Footage:

@@ -14,6 +14,7 @@ from tercet.data.layouts import recognise
 from tercet.data.table import NoHeaderError
 from tercet.data.tree import Tree, read_text
 from tercet.errors import TercetError, suggest
+from tercet.parallel import without_collecting
 
 PathLike = str | os.PathLike[str]
 _TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods")
@@ -45,6 +46,7 @@ def _plain(root: Path, media: Sequence[str]) -> Catalog:
     return from_folders(root, media)
 
 
+@without_collecting()
 def open_catalog(
     data: PathLike, labels: PathLike | None = None, classes: PathLike | Sequence[str] | None = None
 ) -> Catalog:

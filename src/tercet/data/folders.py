@@ -1,5 +1,6 @@
 """Reading a plain tree of files: its media, and the splits, classes and sources that its names give away."""
 
+import functools
 import itertools
 import os
 import re
@@ -70,9 +71,9 @@ def fold(text: str) -> str:
 
 
 def source_of(path: str) -> str:
-    if (clip := _YOUTUBE.fullmatch(stem(path))) and 0 < int(clip[3]) - int(clip[2]) <= 120:
+    if (clip := _YOUTUBE.fullmatch(name := stem(path))) and 0 < int(clip[3]) - int(clip[2]) <= 120:
         return clip[1]
-    match = _SOURCE.fullmatch(stem(path))
+    match = _SOURCE.fullmatch(name)
     return match[match.lastindex] if match and match.lastindex else ""
 
 
@@ -81,7 +82,12 @@ def _role_of(folder: str) -> str | None:
 
 
 def role_of(path: str) -> str:
-    roles = {_role_of(folder) for folder in path.split("/")[:-1]}
+    return _role_in(path.rpartition("/")[0])
+
+
+@functools.lru_cache(maxsize=4096)
+def _role_in(folders: str) -> str:
+    roles = set(map(_role_of, folders.split("/")))
     return TEST if TEST in roles else VAL if VAL in roles else TRAIN
 
 

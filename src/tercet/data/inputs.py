@@ -11,12 +11,14 @@ from tercet.media.still import is_still
 from tercet.recipes.loading import without
 from tercet.recipes.settings import Recipe
 
+_ENOUGH = 50_000  # names to judge a collection by
 _RARE = 0.05  # an input that fewer files have would be learned by heart, at the cost of half of every step
 
 
 def mostly_stills(items: Sequence[Item]) -> bool:
     """Up to half of a folder of videos may be their thumbnails, so it takes more than that."""
-    return sum(is_still(item.path) for item in items) > 0.75 * len(items)
+    some = items[:: len(items) // _ENOUGH + 1]
+    return sum(is_still(item.path) for item in some) > 0.75 * len(some)
 
 
 def cases_of(items: Sequence[Item]) -> list[str]:

@@ -75,8 +75,9 @@ class Catalog:
             if name.strip() not in self.splits:
                 raise TercetError(f"{self.root} has no split '{name}'. {suggest(name, self.splits)}")
             places.append(self.splits.index(name.strip()))
-        order = (TEST, VAL, UNUSED, TRAIN)
-        return [min((item.roles[place] for place in places), key=order.index) for item in self.items]
+        order, listed = (TEST, VAL, UNUSED, TRAIN), [item.roles for item in self.items]
+        joined = {roles: min((roles[place] for place in places), key=order.index) for roles in set(listed)}
+        return [joined[roles] for roles in listed]
 
     def _for_tuning(self, roles: list[str]) -> list[str]:
         """Names alone decide, so that every command holds out the same sources."""
@@ -117,11 +118,14 @@ def trimmed(item: Item, modalities: Sequence[str]) -> Item:
     """The item, cut to the time in which all these inputs exist."""
     info = item.info
     start, end = (info.sound_start, info.sound_end) if "audio" in modalities else (0.0, info.duration)
-    return item._replace(start=0.0 if info.still else max(item.start, start), end=min(item.end, end))
+    span = (0.0 if info.still else max(item.start, start), min(item.end, end))
+    return tuple.__new__(Item, item[:4] + span + item[6:])  # `_replace` is slow, and there may be millions
 
 
 def offered(item: Item, modalities: Sequence[str], stills: bool) -> tuple[str, ...]:
     """Those of the inputs that it can give."""
+    if not obstacle(item, modalities, stills):
+        return tuple(modalities)
     return tuple(modality for modality in modalities if not obstacle(item, (modality,), stills))
 
 

@@ -17,13 +17,14 @@ _PIECE = 10.0  # seconds, the length of a Kinetics or AudioSet clip
 def pieces(items: Iterable[Item], recipe: Recipe) -> list[Item]:
     """Long items as many, so that an hour counts the same in one file as in hundreds."""
     length = max(_PIECE, *(2 * part.seconds for part in (recipe.picture, recipe.sound) if part))
-    return [
-        item._replace(start=start, end=end)
-        for item in items
-        for start, end in itertools.pairwise(
-            np.linspace(item.start, item.end, max(1, int((item.end - item.start) / length)) + 1).tolist()
-        )
-    ]
+    found = []
+    for item in items:
+        if (count := int((item.end - item.start) / length)) < 2:
+            found.append(item)
+        else:
+            edges = np.linspace(item.start, item.end, count + 1).tolist()
+            found += [item._replace(start=start, end=end) for start, end in itertools.pairwise(edges)]
+    return found
 
 
 def random_clips(items: Iterable[Item], count: int, seconds: float, seed: int) -> list[Item]:
@@ -49,21 +50,22 @@ def of_each_class(items: Sequence[Item], count: int) -> list[int]:
 
 def held_out(items: Sequence[Item], share: float, seed: int = 0) -> list[bool]:
     """Which items to hold out: about `share` of each class's sources, and never a class's last one."""
-    label_of: dict[str, tuple[str, ...]] = {}
-    for item in items:
-        label_of.setdefault(item.source, item.labels[:1])
+    label_of: dict[str | int, tuple[str, ...]] = {}
+    owners = [item.group or item.fingerprint for item in items]
+    for source, item in zip(owners, items, strict=True):
+        label_of.setdefault(source, item.labels[:1])
     by_class = defaultdict(list)
     for source, label in label_of.items():
         by_class[label].append(source)
     rng = np.random.default_rng([seed, len(label_of)])
-    chosen: set[str] = set()
+    chosen: set[str | int] = set()
     owed = 0.0  # rounding carries over, so that many small classes still add up to the share
     for _, sources in sorted(by_class.items()):
         owed += share * len(sources)
         count = max(0, min(round(owed), len(sources) - 1))
         owed = min(owed - count, 1.0)
         chosen.update(sources[place] for place in rng.permutation(len(sources))[:count])
-    return [item.source in chosen for item in items]
+    return [source in chosen for source in owners]
 
 
 def held_out_endings(items: Sequence[Item], share: float) -> list[bool]:

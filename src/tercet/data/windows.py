@@ -43,7 +43,7 @@ def input_pipelines(plan: Windows, device: torch.device) -> dict[str, PicturePip
 def window_batches(
     corpus: Corpus, plan: Windows, device: torch.device, workers: int, share: slice = slice(None)
 ) -> Iterator[Chunk]:
-    """Chunks whose views are a model's input, [items, windows, ...]; only a `share` of them, for one of several ranks."""
+    """Chunks whose views are a model's input, [items, windows, ...]; or one rank's `share` of them."""
     pipelines, size = input_pipelines(plan, device), min(max(1, VALUES_PER_CHUNK // plan.values), 64)
     jobs = [range(first, min(first + size, len(corpus))) for first in range(0, len(corpus), size)][share]
     reads = read_all(functools.partial(_read, corpus, plan), jobs, workers if len(jobs) > 2 else 0, device)

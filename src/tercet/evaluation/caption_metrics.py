@@ -1,4 +1,4 @@
-"""CIDEr-D, BLEU-4 and ROUGE-L as the COCO caption benchmark defines them, times 100. Captions are words between spaces."""
+"""CIDEr-D, BLEU-4 and ROUGE-L as the COCO caption benchmark defines them, times 100."""
 
 import math
 from collections import Counter

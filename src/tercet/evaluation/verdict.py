@@ -47,7 +47,7 @@ def set_aside(items: Sequence[Item], recipe: Recipe) -> tuple[list[Item], list[I
     share = min(recipe.train.hold_out, _MOST_HELD / len(parts))
     if not share:
         return parts, []
-    if (sources := len({item.source for item in items})) >= 3 * FEWEST:
+    if (sources := len({item.group or item.fingerprint for item in items})) >= 3 * FEWEST:
         share = max(share, FEWEST / sources)
         held = held_out(parts, share)
         if _sources(parts, held) < FEWEST:  # folders of one recording each are no classes to keep in balance

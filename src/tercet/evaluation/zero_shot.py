@@ -83,7 +83,8 @@ def zero_shot(
     seen = [label for label in task.classes if readable(label) in known]
     task.warnings.insert(
         0,
-        f"{len(seen)} of the {len(task.classes)} test labels were also training labels. Chance is {100 / len(task.classes):.1f}%.",
+        f"{len(seen)} of the {len(task.classes)} test labels were also training labels. "
+        f"Chance is {100 / len(task.classes):.1f}%.",
     )
     result = summarise(task, outcomes[0], outcomes[1] if control else None)
     return result | {"facet": facet, "seen_labels": seen, "chance": 100 / len(task.classes)}

@@ -23,7 +23,7 @@ def some(items: Sequence[Item], count: int) -> list[Item]:
 
 
 def calibration_sample(recipe: Recipe, modalities: Sequence[str], items: Sequence[Item]) -> tuple[list[Item], Windows]:
-    """Pictures are cheap to read, so more are taken. So are more windows for a whitening, which has a matrix to estimate."""
+    """Pictures are cheap to read, so more are taken. A whitening, with a matrix to estimate, needs more too."""
     if all(item.info.still for item in items):
         return some(items, _PICTURES), Windows.of(recipe, modalities)
     plan = Windows.of(recipe, modalities)

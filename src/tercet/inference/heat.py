@@ -30,7 +30,7 @@ def _flat(maps: Tensor) -> Tensor:
 
 
 def grad_cam(method: Method, modality: str, score: Callable[[], Tensor]) -> Tensor:
-    """Selvaraju et al.'s: the last map's channels, weighted by the mean gradient of `score`, which runs the backbone."""
+    """The last map's channels, weighted by the mean gradient of `score`, which runs the backbone."""
     backbone, kept = method.backbone(modality), []
     plain = {name: getattr(backbone, name) for name in ("feature_map", "map_and_vector")}
 

@@ -74,7 +74,7 @@ class IndexWriter:
         return counts
 
     def finished(self, expected: Mapping[tuple[str, str], int]) -> dict[str, str]:
-        """From each file's (name, version) and number of rows: the names that are done, with the attempt that did it."""
+        """From each file's (name, version) and number of rows: the names that are done, and by which attempt."""
         counts = {attempt: self._counts(parts) for attempt, parts in self._attempts().items()}
         return {
             key[0]: attempt

@@ -16,9 +16,7 @@ from tercet.runs.model_file import Model
 def label_space_of(model: Model) -> Faceted:
     settings = model.recipe.method
     if not (isinstance(settings, Faceted) and settings.facet_spaces):
-        raise TercetError(
-            "This model has no label space, so it cannot read words. Train one with `tercet pretrain --facet NAME=DATA`."
-        )
+        raise TercetError("This model has no label space, so it cannot read words. Train one with --facet NAME=DATA.")
     return settings
 
 

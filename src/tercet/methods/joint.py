@@ -79,7 +79,7 @@ class Joint(Method):
         return Output(loss, terms, {modality: rows[0] for modality, rows in z.items()})
 
     def _pairs(self, z: dict[str, Tensor], batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-        """`z` has each modality's unit vectors [views, B, D]: those of its first window, its second, then local ones."""
+        """`z` has each modality's unit vectors [views, B, D]: its first window's, its second's, local ones."""
         settings, size = self._settings, len(batch["item"])
         counts = {modality: len(batch[modality]) for modality in z}
         places = torch.arange(size * ranks.count(), device=batch["item"].device)

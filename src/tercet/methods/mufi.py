@@ -1,4 +1,4 @@
-"""MUFI (Qiu et al., 2021): one video encoder, embedded beside the label texts of several datasets. Also its baselines."""
+"""MUFI (Qiu et al., 2021) and its baselines: one video encoder, embedded beside several datasets' label texts."""
 
 from collections.abc import Sequence
 

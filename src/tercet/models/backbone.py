@@ -65,7 +65,7 @@ def stacked(x: Tensor, depth: int) -> Tensor:
 
 
 def along_time(layer: Callable[[Tensor], Tensor], frames: Tensor, clips: int) -> Tensor:
-    """Apply a 2D layer to frames [B * T, C, H, W], seen as [B, C, T, H * W]. In channels-last order nothing is copied."""
+    """Apply a 2D layer to frames [B * T, C, H, W], seen as [B, C, T, H * W]. In channels-last order it is no copy."""
     channels, height, width = frames.shape[1:]
     y = layer(frames.permute(0, 2, 3, 1).reshape(clips, -1, height * width, channels).permute(0, 3, 1, 2))
     return y.permute(0, 2, 3, 1).reshape(-1, height, width, y.shape[1]).permute(0, 3, 1, 2)

@@ -77,7 +77,7 @@ class ConvNet(Backbone):
 class QuickConvNet(ConvNet):
     """The same, with a square root on the means, so that a feature's presence counts for more than its amount.
 
-    With `pairs` it takes a clip's frames two at a time, as the first and their difference: motion at the cost of a picture.
+    With `pairs` it takes a clip's frames two at a time, as the first and their difference.
     """
 
     def __init__(self, channels: int, width: int, blocks: int, pairs: bool = False) -> None:

@@ -33,7 +33,6 @@ def build_backbone(settings: Picture | Sound) -> Backbone:
 
         return Lgd(settings)
     if settings.backbone not in known:
-        raise TercetError(
-            f"{section}.backbone cannot be '{settings.backbone}'. {suggest(settings.backbone, [*known, 'lgd/resnet50', 'timm/NAME'])}"
-        )
+        hint = suggest(settings.backbone, [*known, "lgd/resnet50", "timm/NAME"])
+        raise TercetError(f"{section}.backbone cannot be '{settings.backbone}'. {hint}")
     return known[settings.backbone](settings)  # type: ignore[arg-type]

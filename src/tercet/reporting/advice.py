@@ -19,11 +19,12 @@ def advice(plan: Plan, result: dict[str, Any], rows: Sequence[dict[str, Any]]) -
         and len(losses) > 3
         and statistics.mean(losses[-3:]) > losses[0] - 0.05 * abs(losses[0])
     ):
-        yield f"The loss hardly fell. Try --set optimiser.lr={max(recipe.optimiser.lr * 4, 1e-4):.2g}, and a quarter of the present rate."
+        rate = recipe.optimiser.lr or 1e-3
+        yield f"The loss hardly fell. Try --set optimiser.lr={rate * 4:.2g}, and also {rate / 4:.2g}."
     elif verdict["learned"] is False:
         yield "The loss fell, but held-out files gained nothing. More recordings, and more varied ones, help most."
     if recipe.init is None and len(plan.items) < 20_000:
-        yield "Start from ImageNet weights, with --init timm/resnet18.a1_in1k. With this little data it is usually the largest gain."
+        yield "Start from ImageNet: --init timm/resnet18.a1_in1k. With little data, that is usually the largest gain."
     if recipe.method.kind in ("crisscross", "mvma", "dino") and len(plan.items) < 20_000:
         yield "Try --recipe tercet, which is made for small collections."
     if rows and (wait := statistics.median(row["data_wait"] for row in rows)) > 0.5:

@@ -81,7 +81,7 @@ def _describe(run: RunFolder, name: str, media: bool, device: torch.device, work
     elif plan and not result:
         verdict = {
             "learned": None,
-            "summary": f"Unfinished: it has logged {rows[-1]['step'] if rows else 0} of {plan.recipe.train.steps} steps.",
+            "summary": f"Unfinished, at step {rows[-1]['step'] if rows else 0} of {plan.recipe.train.steps}.",
         }
         next_steps = ["Run the same command again to resume."]
     else:

@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 from tercet import ranks
 from tercet.data.items import Item, Skipped
 from tercet.errors import TercetError
+from tercet.parallel import without_collecting
 from tercet.recipes.loading import to_yaml, validate
 from tercet.recipes.settings import Recipe
 from tercet.runs import model_file
@@ -101,6 +102,7 @@ class RunFolder:
                 self.path.rmdir()
 
     @_on_first_rank
+    @without_collecting()
     def read_plan(self) -> Plan | None:
         if not self._plan.exists():
             return None
@@ -136,7 +138,7 @@ class RunFolder:
         write_text(self._result, json.dumps(result, indent=1))
 
     def note_evaluation(self, result: dict[str, Any]) -> None:
-        """Keep an evaluation's result for the report and the model card, if this is a run's folder and can be written."""
+        """Keep it for the report and the model card, if this is a run's folder and can be written to."""
         folder = self.path / "evaluations"
         if not self.model.is_file():
             return

@@ -14,10 +14,11 @@ from tercet.recipes.settings import Picture, Recipe, Sound
 from tercet.runs.model_file import Model, is_timm, load_model
 
 IMAGENET = "imagenet"
+_NETWORK = ("backbone", "width", "blocks", "mean", "std")
 _SHAPE = {
-    "picture": ("backbone", "width", "blocks", "patch", "layout", "frames", "fps", "size", "bicubic", "mean", "std"),
-    "sound": ("backbone", "width", "blocks", "seconds", "sample_rate", "fft", "hop", "mels", "low_hz", "high_hz", "mean", "std"),
-}  # fmt: skip
+    "picture": (*_NETWORK, "patch", "layout", "frames", "fps", "size", "bicubic"),
+    "sound": (*_NETWORK, "seconds", "sample_rate", "fft", "hop", "mels", "low_hz", "high_hz"),
+}
 
 
 def is_from_timm(init: str) -> bool:

@@ -1,0 +1,50 @@
+"""Inputs that nothing was tuned for, made once from the sample data with the ffmpeg command. Prints their folder."""
+
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+from common import DATA
+from PIL import Image
+
+FOLDER = Path(tempfile.gettempdir()) / "tercet-benchmark-inputs"
+_SOURCES = sorted((DATA / "video/originals/kinetics400").rglob("*.mp4"))[1:4]
+_CODECS = {
+    "720p": "-vf scale=1280:720 -c:v libx264 -preset superfast -g 250",
+    "1080p-hevc": "-vf scale=1920:1080 -c:v libx265 -preset ultrafast -x265-params log-level=error",
+}
+
+
+def ffmpeg(*arguments: object) -> None:
+    subprocess.run(["ffmpeg", "-v", "error", "-y", *map(str, arguments)], check=True)
+
+
+def made(name: str) -> Path:
+    """720p (long GOPs), 1080p-hevc, hours-N (one file), photos (12 megapixels), or copies-N (of UCF101's clips)."""
+    if (folder := FOLDER / name).is_dir():
+        return folder
+    (scratch := FOLDER / f".{name}").mkdir(parents=True, exist_ok=True)
+    kind, _, number = name.partition("-")
+    if name in _CODECS:
+        for source in _SOURCES:
+            ffmpeg("-i", source, "-t", 8, *_CODECS[name].split(), "-c:a", "copy", scratch / source.name)
+    elif kind == "hours":
+        clip = min((DATA / "video/ucf101/train/BandMarching").iterdir())
+        ffmpeg("-stream_loop", -1, "-i", clip, "-t", 3600 * float(number), "-c", "copy", scratch / "long.mp4")
+    elif kind == "photos":
+        for source in sorted((DATA / "image/imagenet-fullsize").rglob("*.*"))[:12]:
+            Image.open(source).convert("RGB").resize((4000, 3000)).save(scratch / f"{source.stem}.jpg", quality=92)
+    else:
+        clips = sorted((DATA / "video/ucf101/train").rglob("*.mp4"))
+        for count in range(int(number)):  # each with padding of its own, so that none is an exact copy
+            clip = clips[count * 7 % len(clips)]
+            (target := scratch / clip.parent.name / f"{count}.mp4").parent.mkdir(exist_ok=True)
+            target.write_bytes(clip.read_bytes() + (16).to_bytes(4) + b"free" + os.urandom(8))
+    return scratch.rename(folder)
+
+
+if __name__ == "__main__":
+    for each in ("720p", "1080p-hevc", "photos"):
+        made(each)
+    print(FOLDER)

@@ -1,0 +1,79 @@
+"""Start-up on a catalog of AudioSet's size; growth from 1,000 to 10,000 files; and a two-hour video.
+
+The large catalog is links to one clip. Its scan is written straight into the cache, and it is read without a pack.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+from common import DATA, TERCET, measure
+from inputs import made
+
+from tercet.data import scanning
+from tercet.media.probe import probe
+from tercet.storage import cache_folder, digest
+
+BRIEF = ("--size=tiny", "--batch-size=8", "--no-report", "--set=train.hold_out=0")
+
+
+def link_catalog(root: Path, count: int) -> None:
+    clip, known = min((DATA / "video/ucf101/train/Archery").iterdir()), {}
+    info = probe(clip)
+    for folder in range(count // 10_000):
+        (root / str(folder)).mkdir(parents=True)
+        names = [f"{folder}/clip{folder:03}{number:04}.mp4" for number in range(10_000)]
+        first = shutil.copy(clip, root / names[0])
+        for name in names[1:]:
+            os.link(first, f"{root}/{name}")
+        stamp = scanning.stamp_of(first)
+        known |= {name: (stamp, hash(name) % 2**56, info) for name in names}
+    scanning._remember(cache_folder("scans") / f"{digest(scanning._VERSION, os.fspath(root))}.json", known)
+
+
+def start_up(work: Path, count: int) -> None:
+    link_catalog(work / "many", count)
+    arguments = [
+        *TERCET,
+        "pretrain",
+        work / "many",
+        "--out",
+        work / "run",
+        *BRIEF,
+        "--steps=99999",
+        "--no-pack",
+        "--workers=1",
+    ]
+    began, log = time.perf_counter(), work / "run/metrics.jsonl"
+    with subprocess.Popen(arguments, stderr=subprocess.DEVNULL) as process:
+        while not (log.exists() and log.stat().st_size):
+            assert process.poll() is None
+            time.sleep(0.1)
+        seconds, parent, own = time.perf_counter() - began, psutil.Process(process.pid), []
+        for _ in range(3):
+            time.sleep(8)
+            own.append(f"{parent.children()[0].memory_full_info().uss / 1e6:.0f}")
+        size = parent.memory_info().rss / 1e9
+        process.kill()
+    print(f"{count} items: first step after {seconds:.1f} s, in {size:.1f} GB; the worker's own MB over time: {own}.")
+
+
+def growth(work: Path) -> None:
+    print("| Input | Seconds to scan, pack and take 20 steps | Peak MB |\n|---|---|---|")
+    for name in ("copies-1000", "copies-10000", "hours-0.2", "hours-2"):
+        # The sound alone for the many files, which keeps the run short and leaves the cost of each file.
+        only = ["--set=picture=null"] * name.startswith("copies")
+        packing = measure(*TERCET, "pack", made(name), "--size=tiny", *only)
+        training = measure(*TERCET, "pretrain", made(name), "--out", work / name, *BRIEF, "--steps=20", *only)
+        print(f"| {name} | {packing[0] + training[0]:.0f} | {max(packing[1], training[1]):.0f} |", flush=True)
+
+
+with tempfile.TemporaryDirectory() as place:
+    start_up(Path(place), int(sys.argv[1]) if sys.argv[1:] else 2_000_000)
+    if not sys.argv[1:]:
+        growth(Path(place))

@@ -1,0 +1,88 @@
+"""The docs' commands and recipes. Run this file to write docs/reference.md again."""
+
+import inspect
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+import typer.main
+from typer.testing import CliRunner
+
+import tercet
+from tercet.cli.commands import app
+from tercet.recipes.loading import load_recipe
+from tercet.studies.design import load_design
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+COMMANDS = typer.main.get_command(app).commands
+HEAD = """# Reference
+
+Every command takes `--json`, and is a function of `tercet` that returns the same object. Options have the same names there: `--no-pack`
+is `pack=False`, and one that may be repeated takes a list, or a dict if it is `NAME=VALUE`. A mistake raises `TercetError`, or exits with status 2.
+"""
+
+
+def blocks(page, kind):
+    return re.findall(rf"^```{kind}\n(.*?)^```", page.read_text(), re.S | re.M)
+
+
+def commands(page):
+    lines = [line for block in blocks(page, "sh") for line in block.replace("\\\n", "").splitlines()]
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("tercet ")]
+
+
+def signature(name, function):
+    parameters = (p.replace(annotation=p.empty) for p in inspect.signature(function).parameters.values())
+    call = f"{name}{inspect.Signature([p for p in parameters if p.name != 'self'])}"
+    return f"`{call}`\n\n{' '.join(inspect.getdoc(function).split())}\n"
+
+
+def reference():
+    parts = [HEAD]
+    for name, command in COMMANDS.items():
+        function = "import_weights" if name == "import" else name.replace("-", "_")
+        parts += [f"## {name}\n", signature(f"tercet.{function}", getattr(tercet, function)), "| | |\n|---|---|"]
+        for p in (p for p in command.params if p.name != "as_json"):
+            flag = (p.secondary_opts or p.opts)[0] * p.opts[0].startswith("-")
+            written = f"{flag} {p.metavar or ''}".strip().replace("|", r"\|")
+            parts.append(f"| `{written}` | {p.help} |")
+        parts.append("")
+    encoder = inspect.getmodule(tercet.load).Encoder
+    functions = {f"tercet.{name}": getattr(tercet, name) for name in ("read_clip", "batches", "load")}
+    functions |= {f"encoder.{name}": getattr(encoder, name) for name in ("embed", "backbone")}
+    return "\n".join([*parts, "## In Python only\n", *map(signature, functions, functions.values())])
+
+
+def test_the_reference_is_current():
+    assert (ROOT / "docs/reference.md").read_text() == reference()
+
+
+def test_the_guide_runs(scenes, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("footage").symlink_to(scenes)
+    shutil.copy(scenes / "val/fan/fan-005.mp4", "clip.mp4")
+    for arguments in commands(ROOT / "docs/guide.md"):
+        if "--minutes" in arguments:
+            arguments[arguments.index("--minutes") + 1] = "0.02"
+        result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+        assert result.exit_code == 0 and result.stdout, result.output
+    assert all(Path(name).exists() for name in ("runs/first/report.html", "found.html", "tags.csv", "exported/audio.onnx"))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_parse_recipes_load_and_links_lead_somewhere(page, tmp_path):
+    for name, *arguments in commands(page):
+        assert COMMANDS[name].make_context(name, arguments)
+    for text in blocks(page, "yaml"):
+        (tmp_path / "file.yaml").write_text(text)
+        assert (load_design if "rows:" in text else load_recipe)(tmp_path / "file.yaml")
+    for link, anchor in re.findall(r"\]\(([^)#:]*)#?([\w-]*)\)", page.read_text()):
+        assert (target := page.parent / link if link else page).exists()
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", title).strip().lower().replace(" ", "-") for title in re.findall(r"^#+ (.*)", target.read_text(), re.M)]
+
+
+if __name__ == "__main__":
+    (ROOT / "docs/reference.md").write_text(reference())
