@@ -22,6 +22,7 @@ KINDS = {"a": ["ball", "bell", "fan"], "b": ["shaker", "siren", "tram"]}
 FACETS = {"facets": {name: {"labels": labels} for name, labels in KINDS.items()}, "language": {"width": 300}}
 CASES = {
     "crisscross": {},
+    "crisscross in doubles": {},
     "mvma": {},
     "mvma-vit": {"picture.drop_path": 0},
     "supervised": {},
@@ -31,9 +32,11 @@ CASES = {
 
 
 def step(name, root, items, poison=False):
-    recipe = load_recipe(name, "tiny", CASES[name] | {"train.batch_size": 24, "train.precision": "fp32"})
+    recipe = load_recipe(name.split()[0], "tiny", CASES[name] | {"train.batch_size": 24, "train.precision": "fp32"})
     recipe = with_classes(recipe, items) if hasattr(recipe.method, "labels") else recipe
     method, found = build_method(recipe), {}
+    if name.endswith("doubles"):
+        method.double()
     if hasattr(method, "label_space"):
         words = torch.randn(20, 300, generator=torch.Generator().manual_seed(0))
         method.words.fit(words[:6], words)
@@ -45,6 +48,8 @@ def step(name, root, items, poison=False):
 
     method.before_update = keeping_gradients
     batch = next(Loader(recipe, Corpus(dict.fromkeys(KINDS, Store(root)), items), CPU, 0, lambda draw: 1 / 3).batches())
+    if name.endswith("doubles"):
+        batch = {key: x.double() for key, x in batch.items()}
     if poison and ranks.rank() == ranks.count() - 1:
         batch["video"][0, 0] = torch.nan
     loss = ranks.mean(stepper(iter([batch]), Clock(5, 10, 1)).loss)

@@ -15,6 +15,7 @@ from tercet.methods import build_method
 from tercet.methods.crisscross import A1, A2, PAIRS, V1, V2, crisscross_loss
 from tercet.models.r2plus1d import R2Plus1D
 from tercet.models.resnet import SoundResNet
+from tercet.models.convolutions import FlatConv3d
 from tercet.recipes.loading import load_recipe
 
 
@@ -172,3 +173,15 @@ def test_import_refuses_other_weights_and_runs_no_code(tmp_path):
 @pytest.mark.parametrize(("backbone", "shape"), [(R2Plus1D(8, 1), (3, 1, 16, 16)), (SoundResNet(8, 1), (1, 8, 5))])
 def test_backbones_take_small_inputs(backbone, shape):
     assert backbone.eval()(torch.zeros(2, *shape)).shape == (2, backbone.dim)
+
+
+@pytest.mark.parametrize("frames", [1, 2, 5])
+@pytest.mark.parametrize(
+    "layout",
+    [((3, 1, 1), 1, (1, 0, 0)), ((3, 1, 1), (2, 1, 1), (1, 0, 0)), ((1, 3, 3), (1, 2, 2), (0, 1, 1)), (1, 2, 0)],
+)
+def test_flat_convolutions_match_3d_ones_with_their_gradients(layout, frames):
+    layer, x = FlatConv3d(4, 6, *layout).double(), torch.randn(3, 4, frames, 5, 4).double().requires_grad_()
+    ours, theirs = layer(x).relu_(), torch.nn.functional.conv3d(x, layer.weight, layer.bias, *layout[1:]).relu()
+    slopes, inputs = torch.randn_like(theirs), [x, *layer.parameters()]
+    torch.testing.assert_close(*([y, *torch.autograd.grad(y, inputs, slopes)] for y in (ours, theirs)))

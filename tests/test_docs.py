@@ -69,7 +69,9 @@ def test_the_guide_runs(scenes, tmp_path, monkeypatch):
             arguments[arguments.index("--minutes") + 1] = "0.02"
         result = CliRunner().invoke(app, arguments, catch_exceptions=False)
         assert result.exit_code == 0 and result.stdout, result.output
-    assert all(Path(name).exists() for name in ("runs/first/report.html", "found.html", "tags.csv", "exported/audio.onnx"))
+    assert all(
+        Path(name).exists() for name in ("runs/first/report.html", "found.html", "tags.csv", "exported/audio.onnx")
+    )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -81,7 +83,10 @@ def test_commands_parse_recipes_load_and_links_lead_somewhere(page, tmp_path):
         assert (load_design if "rows:" in text else load_recipe)(tmp_path / "file.yaml")
     for link, anchor in re.findall(r"\]\(([^)#:]*)#?([\w-]*)\)", page.read_text()):
         assert (target := page.parent / link if link else page).exists()
-        assert not anchor or anchor in [re.sub(r"[^\w -]", "", title).strip().lower().replace(" ", "-") for title in re.findall(r"^#+ (.*)", target.read_text(), re.M)]
+        assert not anchor or anchor in [
+            re.sub(r"[^\w -]", "", title).strip().lower().replace(" ", "-")
+            for title in re.findall(r"^#+ (.*)", target.read_text(), re.M)
+        ]
 
 
 if __name__ == "__main__":

@@ -51,7 +51,7 @@ def test_a_kill_while_packing_loses_nothing_and_leaves_no_orphans(scenes, cache)
     assert next(tercet.batches(scenes, size="tiny", batch_size=30))["item"].unique().numel() == 30
 
 
-def test_a_kill_in_the_middle_of_a_save(run, scenes, tmp_path, monkeypatch):
+def test_a_kill_in_the_middle_of_a_save(scenes, tmp_path, monkeypatch):
     """At its worst moment: the latest checkpoint has become the previous one, and the new one has no name yet."""
     options, replace, saves = {"steps": 4, "set": ["train.save_every=0"], **QUICK}, Path.replace, []
 
@@ -66,7 +66,8 @@ def test_a_kill_in_the_middle_of_a_save(run, scenes, tmp_path, monkeypatch):
         tercet.pretrain(scenes, tmp_path / "run", **options)
     assert not (tmp_path / "run/checkpoint.pt").exists()
     tercet.pretrain(scenes, tmp_path / "run", **options)
-    assert same_weights(tmp_path / "run", run)
+    tercet.pretrain(scenes, tmp_path / "whole", **options)
+    assert same_weights(tmp_path / "run", tmp_path / "whole")
 
 
 def samples(data, count, **options):

@@ -61,10 +61,12 @@ def test_two_ranks_give_one_ranks_loss_gradients_and_statistics(steps, name):
     alone, first, second = (each[name] for each in steps)
     assert_close(first, second, atol=0, rtol=0)
     assert_close(first["loss"], alone["loss"], atol=1e-5, rtol=1e-5)
+    # In fp32, rounding decides which of two near-equal values a max pooling passes its gradient to.
+    tolerance = {"crisscross": 3e-2, "crisscross in doubles": 1e-5}.get(name, 2e-3)
     for gradients in (True, False):
         keys = [key for key in alone if key.startswith("gradient") == gradients]
         ours, theirs = (torch.cat([each[key].flatten().float() for key in keys]) for each in (first, alone))
-        assert (ours - theirs).norm() < (2e-3 if gradients else 1e-5) * theirs.norm()
+        assert (ours - theirs).norm() < (tolerance if gradients else 1e-5) * theirs.norm()
 
 
 def test_a_nan_on_one_rank_makes_every_rank_skip_the_step(steps):

@@ -61,7 +61,7 @@ def test_the_report_opens_offline_and_its_controls_work(opened, tricky):
         page.get_by_role("button", name=name, exact=True).click()
         assert picture.is_visible() != sound.is_visible()
         video = panel.locator("video").first
-        video.evaluate("video => { video.muted = true; return video.play(); }")
+        video.click()
         page.wait_for_function("video => video.currentTime > 0.1", arg=video.element_handle())
     assert page.problems == []
 
@@ -89,7 +89,8 @@ def test_the_search_page_plays(opened, tricky, tmp_path):
     tercet.embed(tricky, data, tmp_path / "e.parquet", window=2, workers=0)
     tercet.search(tmp_path / "e.parquet", data / TRICKY / "fan-005.mp4", top=3, page=tmp_path / "found.html")
     page = opened(tmp_path / "found.html")
-    page.locator("video").last.evaluate("video => { video.muted = true; return video.play(); }")
+    page.locator("video").last.click()
+    page.wait_for_function("video => video.currentTime > 0.1", arg=page.locator("video").last.element_handle())
     assert TRICKY in page.inner_text("main") and page.problems == []
 
 

@@ -40,7 +40,7 @@ def test_a_study_makes_one_table_resumes_and_never_sees_the_test_files(scenes, t
         ("frozen", "2"),
         ("frozen", "4"),
     ]
-    runs = sorted(tmp_path.glob("out/runs/a-b-1-*"))
+    runs = sorted(tmp_path.glob("out/runs/a-b-1.0-*"))
     scores = [tercet.evaluate(run, scenes, split="held-out", control=False, workers=0) for run in runs]
     assert float(rows[1]["sound knn"]) == pytest.approx(statistics.mean(score["top1"] for score in scores))
     assert float(rows[1]["sound knn spread"]) == pytest.approx(statistics.stdev(score["top1"] for score in scores))

@@ -156,6 +156,6 @@ def _teacher_recipe(plan: Plan, name: str, stills: bool) -> Recipe:
         "method": Mufi(intra="classifier", facets={name: facet}),
         "picture": picture,
         "sound": None,
-        "train": recipe.train.model_copy(update={"steps": steps, "minutes": None, "epochs": None, "compile": None}),
+        "train": recipe.train.model_copy(update={"steps": steps, "minutes": None, "epochs": None, "compile": False}),
     }
     return validate(Recipe, tree, f"the {name} teacher's recipe")

@@ -27,7 +27,7 @@ class Backbone(nn.Module):
     def map_and_vector(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The last map and the output, from one pass."""
         maps = self.feature_map(x)
-        return maps, maps.mean(tuple(range(2, maps.ndim)))
+        return maps, mean_over_space(as_frames(maps)).view(maps.shape[0], -1, maps.shape[1]).mean(1)
 
 
 def channels_last(x: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from tercet.errors import TercetError, suggest
 from tercet.models.backbone import Backbone, along_time, as_frames, as_maps, channels_last, mean_over_space, stacked
+from tercet.models.convolutions import TemporalConv
 from tercet.models.timm_backbone import TimmBackbone
 from tercet.recipes.settings import Picture
 
@@ -21,7 +22,7 @@ RESNETS = ("resnet18", "resnet34", "resnet50", "resnet101", "resnet152")
 
 def _temporal(inputs: int, outputs: int, identity: bool) -> nn.Conv2d:
     """Tm, a 3x1x1 convolution that starts with no effect on the 2D network."""
-    layer = nn.Conv2d(inputs, outputs, (3, 1), padding=(1, 0), bias=False)
+    layer = TemporalConv(inputs, outputs)
     layer.weight.data = channels_last((nn.init.dirac_ if identity else nn.init.zeros_)(layer.weight.data))
     return layer
 

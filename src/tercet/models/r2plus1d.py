@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 
 from tercet.models.backbone import Backbone, channels_last, init_convolutions
+from tercet.models.convolutions import FlatConv3d
 
 
 class Block(nn.Module):
@@ -10,12 +11,12 @@ class Block(nn.Module):
 
     def __init__(self, inputs: int, width: int, stride: int) -> None:
         super().__init__()
-        self.spatial1 = nn.Conv3d(inputs, width, (1, 3, 3), (1, stride, stride), (0, 1, 1), bias=False)
-        self.temporal1 = nn.Conv3d(width, width, (3, 1, 1), (stride, 1, 1), (1, 0, 0), bias=False)
-        self.spatial2 = nn.Conv3d(width, width, (1, 3, 3), 1, (0, 1, 1), bias=False)
-        self.temporal2 = nn.Conv3d(width, width, (3, 1, 1), 1, (1, 0, 0), bias=False)
+        self.spatial1 = FlatConv3d(inputs, width, (1, 3, 3), (1, stride, stride), (0, 1, 1), bias=False)
+        self.temporal1 = FlatConv3d(width, width, (3, 1, 1), (stride, 1, 1), (1, 0, 0), bias=False)
+        self.spatial2 = FlatConv3d(width, width, (1, 3, 3), 1, (0, 1, 1), bias=False)
+        self.temporal2 = FlatConv3d(width, width, (3, 1, 1), 1, (1, 0, 0), bias=False)
         self.norms = nn.ModuleList(nn.BatchNorm3d(width) for _ in range(4))
-        self.shortcut = nn.Conv3d(inputs, width, 1, stride, bias=False) if stride > 1 else nn.Identity()
+        self.shortcut = FlatConv3d(inputs, width, 1, stride, bias=False) if stride > 1 else nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.norms[0](self.spatial1(x)).relu_()

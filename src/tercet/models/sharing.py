@@ -54,11 +54,11 @@ def _batch_norm(
     if input.is_cuda:  # PyTorch's fused kernels, which exist for CUDA alone
         settings = (eps, momentum, distributed.group.WORLD, ranks.count())
         return SyncBatchNorm.apply(input, weight, bias, running_mean, running_var, *settings)  # type: ignore[no-any-return]
-    x, shape = input.float(), (-1,) + (1,) * (input.ndim - 2)
+    x, shape = input.to(torch.promote_types(input.dtype, torch.float32)), (-1,) + (1,) * (input.ndim - 2)
     spread, centre = torch.var_mean(x, [0, *range(2, x.ndim)], correction=0)
     # In doubles, since the variance is a difference of squares. Every rank has as many samples.
     mean, square = _Mean.apply(torch.stack([centre.double(), spread + centre.double().square()]))
-    mean, variance = mean.float(), (square - mean.square()).float()
+    mean, variance = mean.to(x.dtype), (square - mean.square()).to(x.dtype)
     if running_mean is not None and running_var is not None:
         values = ranks.count() * x.numel() // x.shape[1]
         running_mean.lerp_(mean.detach(), momentum)

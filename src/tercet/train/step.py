@@ -28,6 +28,8 @@ class Stepper:
         self.optimiser = Optimiser(method, recipe.optimiser, recipe.train.batch_size or 1)
         self.rate = 0.0
         self.skipped = self.skipped_in_a_row = torch.zeros((), device=device)  # steps with a NaN
+        for backbone in method.backbones.values() if recipe.train.compile else ():
+            backbone.compile(dynamic=False)
         self._forward: nn.Module = method
         if ranks.count() > 1:  # buffers stay equal by themselves, since batch norm is synchronised
             self._forward = DistributedDataParallel(method, broadcast_buffers=False, find_unused_parameters=True)
