@@ -1,4 +1,4 @@
-"""Recall and precision of the search by content: on real originals, and on copies that are re-encoded, rescaled and trimmed."""
+"""Recall and precision of the search by content: on real originals, and on re-encoded, rescaled, trimmed copies."""
 
 import random
 import shutil
@@ -9,7 +9,6 @@ from common import DATA
 from inputs import ffmpeg
 
 import tercet
-from tercet.data.folders import source_of
 
 VIDEO, rng = DATA / "video", random.Random(1)
 SETS = ("ucf101/val", "kinetics400", "arid", "msvd", "weizmann")
@@ -40,13 +39,9 @@ with tempfile.TemporaryDirectory() as place:
         number, other = int(Path(pair["path"]).stem), gallery / pair["other"]
         if other == sources[number]:
             found.add(number)
-        elif not (
-            sources[number] and other.name.startswith("v_") and source_of(other.name) == source_of(sources[number].name)
-        ):
+        elif not (sources[number] and other.name.startswith("v_") and other.name[:-8] == sources[number].name[:-8]):
             wrong.append((sources[number] and str(sources[number].relative_to(gallery)), pair["other"]))
     missed = [str(path.relative_to(gallery)) for number, path in enumerate(sources) if path and number not in found]
-    print(
-        f"Among {len(files)} files: {sum(number < len(sources) - 100 for number in found)} of {real} real originals found."
-    )
+    print(f"Among {len(files)} files: {sum(number < len(sources) - 100 for number in found)} of {real} originals.")
     print(f"Recall {len(found) / (real + 100):.3f}, precision {len(found) / (len(found) + len(wrong)):.3f}.")
     print(f"Missed: {missed}\nWrong: {wrong}")

@@ -1,4 +1,4 @@
-"""`embed` against the same model behind torchcodec and torchvision; `search` on a million rows; `pack` against ffmpeg."""
+"""`embed` against torchcodec and torchvision, `pack` against ffmpeg, and `search` against FAISS."""
 
 import itertools
 import shutil
@@ -101,7 +101,8 @@ def packing() -> None:
     from tercet.data.codec import _X264
 
     def convert(path: Path) -> None:
-        video = f"-vf fps=16,scale=-2:256:flags=bicubic -c:v libx264 -preset veryfast -tune fastdecode -crf 27 -x264-params {_X264}"
+        video = "-vf fps=16,scale=-2:256:flags=bicubic -c:v libx264 -preset veryfast -tune fastdecode"
+        video += f" -crf 27 -x264-params {_X264}"
         audio = "-ac 1 -ar 16000 -sample_fmt s16 -c:a flac -compression_level 0 -threads 1"
         ffmpeg("-threads", 1, "-i", path, *video.split(), *audio.split(), WORK / f"{path.stem}.mkv")
 

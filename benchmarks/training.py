@@ -128,9 +128,7 @@ def crisscross(root: Path) -> None:
     }
     seconds = compare(contenders, batch * STEPS, ROUNDS)[-1]
     waited = feed.waited / (seconds * batch * STEPS * (ROUNDS + 1))
-    print(
-        f"From the pack: {1 / seconds:.2f} samples/s, {GFLOP / seconds / rate:.0%} of the matrix rate, {waited:.0%} data wait."
-    )
+    print(f"From the pack: {1 / seconds:.2f} samples/s, {GFLOP / seconds / rate:.0%} of that, {waited:.0%} data wait.")
 
 
 def against_lightly(name: str, root: Path, batch: int) -> None:

@@ -13,9 +13,9 @@ from torch.utils.flop_counter import FlopCounterMode
 import tercet
 from tercet.methods import build_method
 from tercet.methods.crisscross import A1, A2, PAIRS, V1, V2, crisscross_loss
+from tercet.models.convolutions import FlatConv3d
 from tercet.models.r2plus1d import R2Plus1D
 from tercet.models.resnet import SoundResNet
-from tercet.models.convolutions import FlatConv3d
 from tercet.recipes.loading import load_recipe
 
 

@@ -20,8 +20,9 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 COMMANDS = typer.main.get_command(app).commands
 HEAD = """# Reference
 
-Every command takes `--json`, and is a function of `tercet` that returns the same object. Options have the same names there: `--no-pack`
-is `pack=False`, and one that may be repeated takes a list, or a dict if it is `NAME=VALUE`. A mistake raises `TercetError`, or exits with status 2.
+Every command takes `--json`, and is a function of `tercet` that returns the same object. Options have the same
+names there: `--no-pack` is `pack=False`, and one that may be repeated takes a list, or a dict if it is `NAME=VALUE`.
+A mistake raises `TercetError`, or exits with status 2.
 """
 
 

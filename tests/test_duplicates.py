@@ -30,14 +30,15 @@ def test_a_trimmed_rescaled_copy_is_found_and_nothing_else(scenes, tmp_path):
     assert pairs(scenes, scenes) == {}
 
 
-def test_one_fixed_camera_does_not_make_clips_duplicates(tmp_path):
+@pytest.mark.parametrize("size", [16, 5])
+def test_one_fixed_camera_does_not_make_clips_duplicates(tmp_path, size):
     scene = np.asarray(
         Image.fromarray(np.random.default_rng(0).integers(256, size=(6, 8, 3), dtype=np.uint8)).resize((96, 72))
     )
     for name, top in (("high", 8), ("low", 44)):
         frames = np.stack([scene] * 30)
         for number, frame in enumerate(frames):
-            frame[top : top + 20, 2 * number : 2 * number + 12] = 255
+            frame[top : top + size, 2 * number : 2 * number + size] = 255
         write_media(tmp_path / f"{name}.mp4", frames)
     reencoded(tmp_path / "low.mp4", tmp_path / "again.mp4", 0.3, 2)
     assert list(pairs(tmp_path, tmp_path)) == [("again.mp4", "low.mp4")]

@@ -102,6 +102,7 @@ def test_another_index_is_never_overwritten(index, run, joint_run, scenes):
         ((run, scenes / "val"), {}, "another model"),
         ((joint_run, scenes / "val"), {"window": 1}, "another --window"),
         ((joint_run, scenes / "train"), {}, "other data"),
+        ((joint_run, scenes / "val/fan"), {}, "10 of its 12 files"),
     ):
         with pytest.raises(TercetError, match=message):
             embed(*arguments, index, **options)
@@ -166,7 +167,8 @@ def test_a_handful_of_examples_labels_the_rest(joint_run, own_scenes, tmp_path):
     lines = [f"{path.name},={path.parent.name}" for path in sorted(data.glob("[bs]*/*-00[012].mp4"))]
     (tmp_path / "few.csv").write_text("\n".join(["path,label", *lines]))
     options = {"protocol": "logistic", "modality": "audio", "set": {"sweep": [0.1]}, "control": False, "workers": 0}
-    tercet.evaluate(joint_run, data, labels=tmp_path / "few.csv", out=tmp_path / "probe", **options)
+    for _ in range(2):  # as after labelling more files
+        tercet.evaluate(joint_run, data, labels=tmp_path / "few.csv", out=tmp_path / "probe", **options)
     files = tercet.tag(tmp_path / "probe", data, top=1, out=tmp_path / "tags.csv", workers=0)["files"]
     assert np.mean([f["path"].startswith(f["labels"][0]["label"][1:]) for f in files if f["path"][0] in "bs"]) > 0.7
     assert ",'=ball," in (tmp_path / "tags.csv").read_text()

@@ -47,7 +47,7 @@ def read(path):
             "mvma", "tiny", {"picture.augment": ["fast"], "pipelines.fast.fast_auto_augment.policy": path}
         )
     if path.suffix == ".yaml":
-        return load_recipe(path) if path.stem == "recipe" else cells_of(*load_design(path), [])
+        return load_recipe(path) if path.stem == "recipe" else cells_of(*load_design(path), {})
     if path.name.startswith(("captions", "testing", "descriptions")):
         return open_captions(path.parent, None)
     catalog = open_catalog(path.parent)

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import FACETED, counting_frames, from_hub, tone, write_media
+from helpers import FACETED, counting_frames, from_hub, small_mufi, tone, write_media
 from torch.nn import functional
 from torch.testing import assert_close
 
@@ -119,3 +119,22 @@ def test_init_from_timm_is_inflated_for_video_and_summed_for_sound():
 def test_a_share_of_the_sources(scenes, tmp_path):
     tercet.pretrain(scenes, tmp_path / "run", set={"train.share": 0.4, "train.hold_out": 0}, **BRIEF)
     assert len(RunFolder(tmp_path / "run").read_plan().items) == 12
+
+
+def test_a_facets_test_files_are_not_trained_on_through_other_data_and_its_sounds_need_no_teacher(
+    own_scenes, language, tmp_path
+):
+    data = own_scenes / "train"
+    for number in range(4):
+        write_media(tmp_path / f"sounds/{'ab'[number % 2]}/{number}.wav", sound=tone(1, hz=300 + 100 * number))
+    rows = [f"{kind}-00{n}.mp4,{kind},{'val' if n else 'train'}" for kind in ("ball", "fan") for n in (0, 1)]
+    (data / "few.csv").write_text("\n".join(["path,label,split", *rows]))
+    settings = {"method.language": small_mufi(language)["method.language"], "train.hold_out": 0}
+    tercet.pretrain(
+        data, tmp_path / "run", facet={"few": data / "few.csv", "heard": tmp_path / "sounds"}, set=settings, **BRIEF
+    )
+    plan = RunFolder(tmp_path / "run").read_plan()
+    assert len(plan.items) == 28 + 2 + 4 and not any(
+        item.path in ("ball/ball-001.mp4", "fan/fan-001.mp4") for item in plan.items
+    )
+    assert [facet.teacher for facet in plan.recipe.method.facets.values()] == ["trained", ""]

@@ -79,7 +79,7 @@ def test_several_runs_are_compared(opened, tricky, run, mufi_run, tmp_path):
 
 def test_without_media_it_has_no_footage_and_no_file_names(tricky):
     full, safe = (tricky / "report.html").read_text(), Path(tercet.report(tricky, media=False)["out"]).read_text()
-    for giveaway in ("image/jpeg", "video/webm", ".mp4", "private"):
+    for giveaway in ("image/jpeg", "video/webm", ".mp4", "private", "shaker"):
         assert giveaway in full and giveaway not in safe
     assert "secret-place" not in safe and "contains footage" in full
 

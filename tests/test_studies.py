@@ -57,7 +57,7 @@ def test_the_held_out_split_takes_whole_sources_from_the_training_part(scenes):
 @pytest.mark.parametrize("name", [name for name in study_names() if name != "mufi-ladder"])
 def test_every_row_of_a_named_study_takes_a_step(name, scenes, pictures):
     design, home = load_design(name)
-    for cell in {repr(cell[2:]): cell for cell in cells_of(design, home, [])}.values():
+    for cell in {repr(cell[2:]): cell for cell in cells_of(design, home, {})}.values():
         data = pictures if cell.recipe == "mvma" else scenes
         batch = next(tercet.batches(data, cell.recipe, "tiny", batch_size=2, set=cell.settings))
         assert torch.isfinite(build_method(load_recipe(cell.recipe, "tiny", cell.settings))(batch).loss)
@@ -79,3 +79,10 @@ def test_a_mistake_in_the_last_row_comes_before_any_run(scenes, tmp_path):
     with pytest.raises(TercetError, match="Did you mean 'lr'"):
         tercet.study(tmp_path / "study.yaml", scenes, tmp_path / "out", **OPTIONS)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_study_refuses_to_flatten_its_grid_or_to_test_on_training_files(scenes, tmp_path):
+    with pytest.raises(TercetError, match="varies relaxation"):
+        tercet.study("crisscross-relaxations", scenes, tmp_path, set=["relaxation=none"], **OPTIONS)
+    with pytest.raises(TercetError, match="Leave out --final"):
+        tercet.study("crisscross-relaxations", scenes / "train", tmp_path, final=True, **OPTIONS)

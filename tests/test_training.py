@@ -178,7 +178,7 @@ def test_unusable_and_reserved_files_are_skipped_and_listed(scenes, tmp_path):
     assert {entry["path"]: entry["cause"] for entry in result["skipped_files"]} == {
         "empty.mp4": "the file is empty",
         "mute.mp4": "it has no sound",
-        "copy.mp4": "it is a copy of a validation or test file",
+        "copy.mp4": "it is also a validation or test file, or a copy of one",
     }
     assert (result["items"], result["verdict"]["learned"]) == (2, None)
 

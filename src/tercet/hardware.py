@@ -69,6 +69,16 @@ def to_device(x: torch.Tensor, device: torch.device) -> torch.Tensor:
 
 
 @contextmanager
+def explaining_memory_errors(remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if not (isinstance(error, torch.OutOfMemoryError | MemoryError) or "allocate memory" in str(error)):
+            raise
+        raise TercetError(f"The device ran out of memory. {remedy}") from error
+
+
+@contextmanager
 def reusing_memory(device: torch.device) -> Iterator[None]:
     """Keep glibc from handing large blocks back to the system, only to fault them in again at the next step.
 

@@ -46,13 +46,12 @@ def without_collecting() -> Generator[None, None, None]:
             gc.enable()
 
 
-def _serve(function: Callable[[Any], Any], pipe: Any, last_opened: Any, banned: dict[str, str]) -> None:
+def _serve(function: Callable[[Any], Any], pipe: Any, last_opened: Any) -> None:
     for number in STOP_SIGNALS:  # they reach the whole group, but the parent needs its workers to finish the step
         signal.signal(number, signal.SIG_IGN)
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)
     watchdog.last_opened, jobs = last_opened, queue.SimpleQueue[Any]()
-    watchdog.banned.update(banned)
 
     def receive() -> None:
         """Always, so that the parent never waits to send. It also ends the process when the parent dies."""
@@ -65,13 +64,14 @@ def _serve(function: Callable[[Any], Any], pipe: Any, last_opened: Any, banned: 
 
     threading.Thread(target=receive, daemon=True).start()
     while True:
-        job = jobs.get()
+        job, banned = jobs.get()  # so that only one worker has to wait for a file that hangs
+        watchdog.banned.update(banned)
         try:
-            pipe.send((watchdog.with_deadline(partial(function, job)), None))
+            pipe.send((watchdog.with_deadline(partial(function, job)), None, watchdog.banned))
         except Exception as error:
             error.add_note(traceback.format_exc())
             with contextlib.suppress(OSError):
-                pipe.send((None, error))
+                pipe.send((None, error, {}))
 
 
 class _Worker(Generic[Job]):
@@ -79,7 +79,7 @@ class _Worker(Generic[Job]):
         self.jobs = deque[tuple[int, Job]]()
         self.last_opened: Any = multiprocessing.RawArray("c", 4096)
         self.pipe, theirs = multiprocessing.Pipe()
-        arguments = (function, theirs, self.last_opened, watchdog.banned)
+        arguments = (function, theirs, self.last_opened)
         self.process = multiprocessing.Process(target=_serve, args=arguments, daemon=True)
         # The child must not collect the parent's garbage: freeing FFmpeg's objects waits for threads it lacks.
         frozen_before = gc.get_freeze_count()
@@ -95,7 +95,7 @@ class _Worker(Generic[Job]):
     def give(self, number: int, job: Job) -> None:
         self.jobs.append((number, job))
         with contextlib.suppress(OSError):  # if it is dead, that shows when its result is due
-            self.pipe.send(job)
+            self.pipe.send((job, watchdog.banned))
 
     def stop(self) -> None:
         atexit.unregister(self.stop)
@@ -156,8 +156,9 @@ def run_all(
             ready = connection.wait([worker.pipe for worker in pool if worker.jobs])
             for place, worker in [(place, worker) for place, worker in enumerate(pool) if worker.pipe in ready]:
                 try:
-                    results[worker.jobs[0][0]] = worker.pipe.recv()
-                    worker.jobs.popleft()
+                    *outcome, banned = worker.pipe.recv()
+                    results[worker.jobs.popleft()[0]] = outcome
+                    watchdog.banned.update(banned)
                 except (EOFError, OSError):
                     pool[place] = _replacement(worker, function, deaths)
     finally:

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
 Value = TypeVar("Value")
 
-# Ranks may wait hours for one that is still packing. A dead one is noticed at once, by its closed connection.
-_PATIENCE = timedelta(days=2)
+# Within a step, a rank that does not answer is frozen. Between steps it may be packing, for hours.
+_STEP_PATIENCE, _PATIENCE = timedelta(minutes=30), timedelta(days=2)
 
 
 class RankLostError(TercetError):
@@ -30,6 +30,7 @@ class _Place(NamedTuple):
     size: int = 1
     local_rank: int = 0
     local_count: int = 1
+    patient: Any = None  # the group that Python objects go through
 
 
 _place = _Place()
@@ -78,11 +79,12 @@ def joined() -> Iterator[None]:
     local = int(os.environ.get("LOCAL_RANK", "0")), int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
     if not distributed.is_initialized():
         gpus = torch.cuda.device_count()
-        distributed.init_process_group("cpu:gloo,cuda:nccl" if gpus else "gloo", timeout=_PATIENCE)
+        distributed.init_process_group("cpu:gloo,cuda:nccl" if gpus else "gloo", timeout=_STEP_PATIENCE)
         if gpus:
             torch.cuda.set_device(local[0] % gpus)
     try:
-        with _placed(_Place(distributed.get_rank(), distributed.get_world_size(), *local)):
+        patient = distributed.new_group(backend="gloo", timeout=_PATIENCE)
+        with _placed(_Place(distributed.get_rank(), distributed.get_world_size(), *local, patient)):
             yield
     except RuntimeError as error:
         if not (isinstance(error, distributed.DistError) or "gloo" in str(error)):
@@ -103,7 +105,7 @@ def first(work: Callable[[], Value]) -> Value:
                 outcome[0] = work()
         except (TercetError, OSError) as error:
             outcome[1] = error
-    distributed.broadcast_object_list(outcome)
+    distributed.broadcast_object_list(outcome, group=_place.patient)
     if outcome[1] is not None:
         raise outcome[1]
     return outcome[0]  # type: ignore[no-any-return]
@@ -116,7 +118,7 @@ def each(value: Value) -> list[Value]:
     from torch import distributed
 
     values = [value] * count()
-    distributed.all_gather_object(values, value)
+    distributed.all_gather_object(values, value, _place.patient)
     return values
 
 

@@ -4,6 +4,7 @@ import csv
 import errno
 import hashlib
 import os
+import re
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,14 +18,9 @@ UNFINISHED = ".unfinished"
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a scratch path, which takes the place of `path` once it is safely on disk."""
-    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{UNFINISHED}")
+def explaining_full_disk(path: Path) -> Iterator[None]:
     try:
-        yield scratch
-        with scratch.open("rb+") as file:
-            os.fsync(file.fileno())
-        scratch.replace(path)
+        yield
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
@@ -32,6 +28,18 @@ def atomic(path: Path) -> Iterator[Path]:
             f"There is no room to write {path}. Nothing that was saved before is lost: "
             "free some space, and run the same command again."
         ) from error
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path, which takes the place of `path` once it is safely on disk."""
+    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{UNFINISHED}")
+    try:
+        with explaining_full_disk(path):
+            yield scratch
+            with scratch.open("rb+") as file:
+                os.fsync(file.fileno())
+            scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
 
@@ -39,6 +47,11 @@ def atomic(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
+
+
+def markdown_text(value: object) -> str:
+    """On one line, and with nothing in it that Markdown would act on."""
+    return re.sub(r"([\\|`*<>\[\]&])", r"\\\1", " ".join(str(value).encode(errors="replace").decode().split()))
 
 
 def write_csv(path: Path, rows: Sequence[Mapping[str, object]]) -> None:

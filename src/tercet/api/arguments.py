@@ -47,9 +47,9 @@ def requested_recipe(
     loaded = load_recipe(recipe or "tercet", size, changes, auto, cases)
     if loaded.init is None:
         return loaded
-    from tercet.runs.starting import fitted_to_init, is_from_timm  # which needs PyTorch, as `check` does not
+    from tercet.runs.starting import fitted_to_init  # which needs PyTorch, as `check` does not
 
-    cases += ["pretrained"] * is_from_timm(loaded.init)
+    changes = merge(fitted_to_init(loaded, earlier if earlier and earlier.init == loaded.init else None), changes)
     loaded = load_recipe(recipe or "tercet", size, changes, auto, cases)
-    networks = fitted_to_init(loaded, earlier if earlier and earlier.init == loaded.init else None)
-    return load_recipe(recipe or "tercet", size, merge(networks, changes), auto, cases)
+    large = any(part and "/" in part.backbone for part in (loaded.picture, loaded.sound))  # timm's, or LGD
+    return load_recipe(recipe or "tercet", size, changes, auto, [*cases, "pretrained"]) if large else loaded

@@ -1,6 +1,8 @@
 """`embed`: a folder's embeddings, as a Parquet file that grows with it."""
 
+import itertools
 import math
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -14,7 +16,7 @@ from torch import Tensor
 from tercet import ranks
 from tercet.api.arguments import PathLike, check_workers, new_file
 from tercet.api.launching import on_every_device
-from tercet.console import progress, say
+from tercet.console import Bar, progress, say
 from tercet.data.catalog import all_media
 from tercet.data.items import Skipped, causes, tell_skipped
 from tercet.data.scanning import scan
@@ -24,9 +26,10 @@ from tercet.inference.encoder import pick_modality
 from tercet.inference.index import column_of, places_of, schema_of
 from tercet.inference.indexing import IndexWriter, name_of, version_of
 from tercet.inference.streaming import Stretch, cells, stream, stretches, tracks, why_not
-from tercet.methods.base import BACKBONE
+from tercet.methods.base import BACKBONE, Method
 from tercet.models.folding import folded
 from tercet.parallel import cores
+from tercet.recipes.settings import Recipe
 from tercet.runs import model_file
 from tercet.storage import cache_folder, digest
 
@@ -68,56 +71,66 @@ def embed(
         writer = ranks.first(lambda: IndexWriter(path, schema_of(spaces, about), about))
         items = scan(catalog.root, catalog.items, workers)
         skipped = {item.path: why_not(item, modalities) for item in items if not tracks(item, modalities)}
-        if not (items := [item for item in items if item.path not in skipped]):
-            raise TercetError(
-                f"Nothing in {catalog.root} can be embedded: {causes([Skipped(*s) for s in skipped.items()])}."
-            )
-        expected = {(name_of(i), version_of(i)): len(tracks(i, modalities)) * len(cells(i, window)) for i in items}
-        ranks.first(lambda: writer.check_data(catalog.root, {version.partition("-")[0] for _, version in expected}))
-        done = ranks.first(lambda: writer.finished(expected))
-        todo = [item for item in items if name_of(item) not in done]
+        if not (files := {(name_of(item), version_of(item)): item for item in items if item.path not in skipped}):
+            raise TercetError(f"Nothing in {data} can be embedded: {causes([Skipped(*s) for s in skipped.items()])}.")
+        expected = {file: len(tracks(item, modalities)) * len(cells(item, window)) for file, item in files.items()}
+        dropped, done = ranks.first(lambda: (writer.dropped(files), writer.rows_done()))
+        todo = [file for file in files if done[file] < expected[file]]
         if done:
-            say(f"{len(done)} files are embedded already; {len(todo)} are new or changed.")
-        widths: dict[str, list[int]] = {}
-
-        def network(name: str, x: Tensor) -> Tensor:
-            parts = method.encode(name, x, spaces)
-            return torch.cat(parts, 1)
-
-        with torch.no_grad():
-            for name in modalities:
-                widths[name] = [
-                    part.shape[1]
-                    for part in method.encode(name, torch.zeros(1, *recipe.input_shape(name), device=where), spaces)
-                ]
-
-        def rows() -> Iterator[tuple[Stretch, Sequence[Tensor]]]:
-            wanted = (each for item in todo for each in stretches(recipe, item, tracks(item, modalities), window))
-            networks = {name: partial(network, name) for name in modalities}
+            say(f"{len(files) - len(todo)} files are embedded already, {len(todo)} are not, and {dropped} have gone.")
+        wanted = (
+            stretch
+            for file in todo
+            for stretch in itertools.islice(
+                stretches(recipe, files[file], tracks(files[file], modalities), window), done[file], None
+            )
+        )
+        with progress("Embedding", sum(expected[file] - done[file] for file in todo)) as bar:
             readers = cores() if workers is None else workers
-            with progress("Embedding", sum(expected[name_of(item), version_of(item)] for item in todo)) as bar:
-                for stretch, output in stream(recipe, networks, catalog.root, wanted, where, readers):
-                    bar.advance()
-                    if isinstance(output, str):
-                        skipped[stretch.item.path] = output
-                    elif ranks.rank() == 0:
-                        yield stretch, output.mean(0).split(widths[stretch.modality])
-
-        if ranks.rank() == 0:
-            writer.add(rows())
-        else:
-            list(rows())
+            rows = _rows(recipe, method, spaces, catalog.root, wanted, skipped, bar, where, readers)
+            if ranks.rank() == 0:
+                writer.add(rows)
+            deque(rows, 0)  # the other ranks only lend a hand
         count = ranks.first(lambda: writer.close(expected))
     tell_skipped([Skipped(*entry) for entry in skipped.items()], "--json")
     return {
         "out": str(path),
         "rows": count,
         "files": len(catalog.items) - len(skipped),
-        "embedded": sum(item.path not in skipped for item in todo),
+        "embedded": sum(files[file].path not in skipped for file in todo),
+        "dropped": dropped,
         "columns": [column_of(space) for space in spaces],
         "skipped": len(skipped),
         "skipped_files": [{"path": name, "cause": cause} for name, cause in skipped.items()],
     }
+
+
+def _rows(
+    recipe: Recipe,
+    method: Method,
+    spaces: list[str],
+    root: Path,
+    wanted: Iterator[Stretch],
+    skipped: dict[str, str],
+    bar: Bar,
+    device: torch.device,
+    workers: int,
+) -> Iterator[tuple[Stretch, Sequence[Tensor]]]:
+    """Each stretch with its vector in every space. A file that fails joins `skipped`, and gives no more rows."""
+    with torch.no_grad():
+        blanks = {name: torch.zeros(1, *recipe.input_shape(name), device=device) for name in recipe.modalities}
+        widths = {name: [part.shape[1] for part in method.encode(name, x, spaces)] for name, x in blanks.items()}
+
+    def network(name: str, x: Tensor) -> Tensor:
+        return torch.cat(method.encode(name, x, spaces), 1)
+
+    networks = {name: partial(network, name) for name in recipe.modalities}
+    for stretch, output in stream(recipe, networks, root, wanted, device, workers):
+        bar.advance()
+        if isinstance(output, str):
+            skipped[stretch.item.path] = output
+        elif stretch.item.path not in skipped:
+            yield stretch, output.mean(0).split(widths[stretch.modality])
 
 
 def _lock(stack: ExitStack, path: Path) -> None:

@@ -12,12 +12,14 @@ from tercet.console import say
 from tercet.data.inputs import mostly_stills
 from tercet.data.items import Catalog, Item
 from tercet.errors import TercetError, suggest
+from tercet.inference.keys import weights_digest
 from tercet.inference.teachers import Teacher, open_teacher, teacher_of
 from tercet.models.language import pooled_width
 from tercet.recipes.loading import validate
 from tercet.recipes.methods import Facet, Faceted, Mufi
 from tercet.recipes.settings import Recipe
 from tercet.runs.folder import Plan
+from tercet.runs.model_file import Model
 from tercet.runs.starting import starting_model
 from tercet.train.downstream import train_classifier
 
@@ -60,6 +62,12 @@ def chosen_facets(recipe: Recipe, catalogs: dict[str, Catalog], teachers: Mappin
     return catalogs
 
 
+def with_motion(catalogs: Mapping[str, Catalog]) -> dict[str, Catalog]:
+    """Less the facets of pictures, if there are videos beside them."""
+    moving = {name: catalog for name, catalog in catalogs.items() if not mostly_stills(catalog.items)}
+    return {name: each for name, each in catalogs.items() if not name or name in moving} if moving else dict(catalogs)
+
+
 def is_for_teaching(name: str, catalog: Catalog, recipe: Recipe) -> bool:
     """Pictures never enter a video network. They train a teacher, which looks at the videos' frames."""
     return bool(name) and not recipe.takes_stills and mostly_stills(catalog.items)
@@ -90,8 +98,10 @@ def with_facets(
     if not isinstance(method, Faceted):
         return recipe
     labels: dict[str, set[str]] = {name: set() for name in catalogs if name}
+    visible: dict[str, set[str]] = {name: set() for name in labels}
     for item in (item for item in (*items, *pictures) if item.facet):
         labels[item.facet].update(item.labels)
+        visible[item.facet].update(item.labels if item.info.width else ())
     groups, facets = {item.facet for item in items}, {}
     listening = method.teachers != "none" and getattr(method, "intra", "distance") in ("contrastive", "distance")
     for name in labels | dict.fromkeys(teachers):
@@ -101,6 +111,7 @@ def with_facets(
                 f"A facet needs two classes or more, and the training files of {name} have {len(labels[name])}."
             )
         wanted = listening and groups - {name} and (name in groups or method.teachers == "all") and recipe.picture
+        wanted = wanted and (teacher or len(visible[name]) > 1)  # a facet of sounds has nothing to teach from
         if name in groups or wanted:
             # Something-Something's labels tell left from right.
             fixed = name in method.no_flip or (name in catalogs and catalogs[name].layout.startswith("Something"))
@@ -123,17 +134,17 @@ def with_facets(
 
 
 def all_teachers(
-    plan: Plan, given: Mapping[str, Teacher], device: torch.device, workers: int | None
+    plan: Plan, start: Model, given: Mapping[str, Teacher], device: torch.device, workers: int | None
 ) -> dict[str, Teacher]:
     """Those that were given, and those that have to be trained first, which the cache keeps."""
     teachers = {}
     for name, facet in getattr(plan.recipe.method, "facets", {}).items():
         if facet.teacher == _TRAINED:
-            items = [item for item in (*plan.items, *plan.for_teachers) if item.facet == name]
-            recipe = _teacher_recipe(plan, name, stills=items[0].info.still)
-            model = train_classifier(
-                partial(starting_model, recipe), recipe, plan.roots[name], items, None, device, workers
-            )
+            items = [item for item in (*plan.items, *plan.for_teachers) if item.facet == name and item.info.width]
+            recipe = _teacher_recipe(plan, name, items[0].info.still, weights_digest(start.method.backbone("video")))
+            same = recipe.picture and plan.recipe.picture and recipe.picture.backbone == plan.recipe.picture.backbone
+            first = (lambda: start) if same else partial(starting_model, recipe)
+            model = train_classifier(first, recipe, plan.roots[name], items, None, device, workers)
             teachers[name] = teacher_of(model, name, name)
         elif facet.teacher:
             if given[name].digest != facet.teacher:
@@ -142,7 +153,7 @@ def all_teachers(
     return teachers
 
 
-def _teacher_recipe(plan: Plan, name: str, stills: bool) -> Recipe:
+def _teacher_recipe(plan: Plan, name: str, stills: bool, start: str) -> Recipe:
     """The single-facet baseline on the run's own backbone. It sees as many of its facet's clips as the run does."""
     recipe, tree = plan.recipe, plan.recipe.model_dump()
     assert recipe.picture is not None and isinstance(recipe.method, Faceted)
@@ -152,7 +163,7 @@ def _teacher_recipe(plan: Plan, name: str, stills: bool) -> Recipe:
         picture |= {"frames": 1, "backbone": recipe.picture.backbone.replace("lgd/", "timm/")}
     steps = -(-(plan.teacher_steps or 1) // len({item.facet for item in plan.items}))
     tree |= {
-        "name": f"{name} teacher",
+        "name": f"the {name} teacher ({start[:8]})",  # which the cache knows it by, with its starting weights
         "method": Mufi(intra="classifier", facets={name: facet}),
         "picture": picture,
         "sound": None,

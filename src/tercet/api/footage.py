@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from tercet.data.codec import Format
 from tercet.data.corpus import Corpus
 from tercet.data.folders import role_of
 from tercet.data.inputs import fit_inputs, with_classes
-from tercet.data.items import TEST, TRAIN, UNUSED, VAL, Catalog, Item, Skipped, causes, tell_skipped, usable
+from tercet.data.items import FIRST, TEST, TRAIN, VAL, Catalog, Item, Skipped, causes, tell_skipped, usable
 from tercet.data.loader import Batch, Loader
 from tercet.data.packing import build_pack, describe_pack, list_packs, pack_if_it_pays
 from tercet.data.scanning import scan
@@ -35,16 +35,31 @@ class Footage(NamedTuple):
     skipped: list[Skipped]
 
 
-@without_collecting()
-def divide(catalog: Catalog, split: str | int | None, workers: int | None) -> tuple[list[Item], Callable[[Item], bool]]:
-    """The scanned items of the training part, and a test for any item that overlaps the other parts' content."""
-    listed = catalog.roles(catalog.splits[0] if split is None else str(split))
-    # Whatever a list says, a folder named val or test is never pretrained on.
-    roles = [
-        role_of(item.path) if role == TRAIN and not os.path.isabs(item.path) else role  # noqa: PTH117
-        for item, role in zip(catalog.items, listed, strict=True)
-    ]
-    counts = Counter(roles)
+def _roles(catalog: Catalog, split: str | int | None) -> list[str]:
+    """Whatever a list says, a folder named val or test is never pretrained on."""
+    pairs = zip(catalog.items, catalog.roles(FIRST if split is None else str(split)), strict=True)
+    return [role_of(i.path) if role == TRAIN and not os.path.isabs(i.path) else role for i, role in pairs]  # noqa: PTH117
+
+
+def evaluation_files(
+    catalog: Catalog, split: str | int | None, workers: int | None, or_all: bool = False
+) -> tuple[Path, list[Item]]:
+    """The folder, and its scanned validation and test items. With `or_all`, every item if it has no such part."""
+    items = [item for item, role in zip(catalog.items, _roles(catalog, split), strict=True) if role in (VAL, TEST)]
+    items = items or catalog.items * or_all
+    return catalog.root, scan(catalog.root, items, workers) if items else []
+
+
+def overlapping(reserved: Iterable[Item]) -> Callable[[Item], bool]:
+    """A test for any item that has some of these items' content, as the same file or as a copy."""
+    by_content = defaultdict(list)
+    for item in reserved:
+        by_content[item.fingerprint].append(item)
+    return lambda item: item.fingerprint in by_content and any(map(item.overlaps, by_content[item.fingerprint]))
+
+
+def _training_files(catalog: Catalog, split: str | int | None, workers: int | None) -> list[Item]:
+    counts = Counter(roles := _roles(catalog, split))
     others = ", ".join(f"{count} {role}" for role, count in counts.items() if role != TRAIN)
     if TRAIN not in counts:
         raise TercetError(f"{catalog.root} has no training files, only {others}, which are never trained on.")
@@ -52,33 +67,27 @@ def divide(catalog: Catalog, split: str | int | None, workers: int | None) -> tu
         say(f"Split found: {counts[TRAIN]} train, {others}. Only train is used.")
     else:
         say(f"No split found: all {len(roles)} files are for training.")
-    items, reserved = [], defaultdict(list)
-    for item, role in zip(scan(catalog.root, catalog.items, workers), roles, strict=True):
-        if role == TRAIN:
-            items.append(item)
-        elif role != UNUSED:
-            reserved[item.fingerprint].append(item)
-    return items, lambda item: item.fingerprint in reserved and any(map(item.overlaps, reserved[item.fingerprint]))
-
-
-def evaluation_files(
-    catalog: Catalog, split: str | int | None, workers: int | None, or_all: bool = False
-) -> tuple[Path, list[Item]]:
-    """The folder, and its scanned validation and test items. With `or_all`, every item if it has no such part."""
-    roles = catalog.roles(catalog.splits[0] if split is None else str(split))
-    items = [item for item, role in zip(catalog.items, roles, strict=True) if role in (VAL, TEST)]
-    return catalog.root, scan(catalog.root, items or catalog.items * or_all, workers)
+    return scan(catalog.root, [item for item, role in zip(catalog.items, roles, strict=True) if role == TRAIN], workers)
 
 
 @without_collecting()
 def training_footage(
-    catalog: Catalog, recipe: Recipe, workers: int | None, split: str | int | None = None, alone: bool = True
+    catalog: Catalog,
+    recipe: Recipe,
+    workers: int | None,
+    split: str | int | None = None,
+    alone: bool = True,
+    is_reserved: Callable[[Item], bool] | None = None,
 ) -> Footage:
     """The usable files of the training part. Unless the dataset is `alone`, it has no say in the recipe's inputs."""
-    items, is_reserved = divide(catalog, split, workers)
+    items = _training_files(catalog, split, workers)
+    is_reserved = is_reserved or overlapping(evaluation_files(catalog, split, workers)[1])
     recipe = fit_inputs(recipe, items) if alone else recipe
     items, skipped = usable(items, recipe.modalities, recipe.takes_stills, recipe.method.takes_either)
-    skipped += [Skipped(item.path, "it is a copy of a validation or test file") for item in filter(is_reserved, items)]
+    skipped += [
+        Skipped(item.path, "it is also a validation or test file, or a copy of one")
+        for item in filter(is_reserved, items)
+    ]
     items = [item for item in items if not is_reserved(item)]
     if recipe.method.kind == "supervised":
         skipped += [Skipped(item.path, "it has no label") for item in items if not item.labels]

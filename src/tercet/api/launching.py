@@ -18,13 +18,16 @@ import torch
 
 import tercet
 from tercet import errors, ranks, watchdog
+from tercet.hardware import explaining_memory_errors
 from tercet.parallel import cores
 from tercet.train.signals import deferring_signals
 
 Arguments = ParamSpec("Arguments")
 Result = dict[str, Any]
 
+_REPORTED = 2  # the status of a rank that has written down its error
 _GRACE = 20  # seconds that the others get to notice that a rank has failed
+_LESS_MEMORY = "Lower --workers or the batch size, or choose a smaller model or input."
 
 
 def on_every_device(by_default: bool) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
@@ -35,10 +38,10 @@ def on_every_device(by_default: bool) -> Callable[[Callable[Arguments, Result]],
         def wrapped(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
             device = str(options.get("device") or "auto")
             count = torch.cuda.device_count() if by_default and device in ("auto", "cuda") else device.count(",") + 1
-            if count > 1 and not ranks.launched():
+            if count > 1 and "RANK" not in os.environ:
                 return _launch(command.__name__, arguments, options, count)
             watchdog.banned.clear()  # what stalled an earlier command may have passed
-            with ranks.joined():
+            with ranks.joined(), explaining_memory_errors(_LESS_MEMORY):
                 return command(*arguments, **options)
 
         return wrapped
@@ -72,7 +75,9 @@ def _launch(name: str, arguments: Sequence[object], options: dict[str, object], 
                 process.communicate()
         outcomes = [json.loads(path.read_bytes()) for path in sorted(Path(folder).glob("rank-*.json"))]
     for rank, process in enumerate(processes):
-        if process.returncode and not any("error" in outcome and outcome["own"] for outcome in outcomes):
+        if process.returncode not in (0, _REPORTED) and not any(
+            "error" in outcome and outcome["own"] for outcome in outcomes
+        ):
             raise errors.TercetError(
                 f"Rank {rank} died (status {process.returncode}). Run the same command again to resume."
             )
@@ -90,7 +95,7 @@ def _watch(processes: Sequence[subprocess.Popen[bytes]], received: list[int]) ->
             told = True
             for process in processes:
                 process.send_signal(signal.SIGTERM)
-        if any(process.poll() is not None for process in processes):
+        if any(process.poll() for process in processes):
             deadline = min(deadline, time.monotonic() + _GRACE)
         time.sleep(0.05)
 
@@ -107,6 +112,7 @@ def _work(folder: Path) -> None:
     except (errors.TercetError, OSError) as error:
         outcome = {"error": str(error), "kind": type(error).__name__, "own": not isinstance(error, ranks.RankLostError)}
     (folder / f"rank-{os.environ['RANK']}.json").write_text(json.dumps(outcome))
+    sys.exit(_REPORTED if "error" in outcome else 0)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Deciding a new run: its files, what is held out, and the choices that its recipe leaves open."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +10,7 @@ import torch
 
 from tercet.api import facets
 from tercet.api.arguments import PathLike
-from tercet.api.footage import evaluation_files, training_footage
+from tercet.api.footage import evaluation_files, overlapping, training_footage
 from tercet.console import say
 from tercet.data.catalog import open_catalog
 from tercet.data.corpus import Corpus, Store
@@ -50,6 +50,15 @@ class Request:
     @cached_property
     def teachers(self) -> dict[str, Teacher]:
         return facets.open_teachers(self.recipe, self.teacher_names)
+
+    @cached_property
+    def test_files(self) -> list[tuple[Path, list[Item]]]:
+        """Of all its datasets: one facet's test file may be another's training file."""
+        return [evaluation_files(catalog, self.split_of(name), self.workers) for name, catalog in self.catalogs.items()]
+
+    @cached_property
+    def is_reserved(self) -> Callable[[Item], bool]:
+        return overlapping(item for _, items in self.test_files for item in items)
 
     def split_of(self, facet: str) -> str | int | None:
         return self.split if not facet else HELD_OUT if str(self.split).lower().endswith(HELD_OUT) else None
@@ -98,7 +107,7 @@ def _without_duplicates(request: Request, found: Mapping[str, list[Item]]) -> li
     """Remove near copies of evaluation files from `found`, and list them."""
     sets = [evaluation_files(open_catalog(data), None, request.workers, or_all=True) for data in request.exclude]
     if request.recipe.train.deduplicate:
-        sets += [evaluation_files(c, request.split_of(name), request.workers) for name, c in request.catalogs.items()]
+        sets += request.test_files
     if not any(items for _, items in sets):
         return []
     from tercet.data.duplicates import Originals  # SciPy takes a while to import
@@ -138,7 +147,7 @@ def make_plan(request: Request) -> tuple[Plan, dict[str, Store]]:
             )
         alone = len(request.catalogs) == 1 and not teaching
         fitted, found[name], unusable = training_footage(
-            catalog, wanted, request.workers, request.split_of(name), alone
+            catalog, wanted, request.workers, request.split_of(name), alone, request.is_reserved
         )
         recipe = fitted if alone else recipe
         skipped += unusable

@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 
-from tercet import ranks
 from tercet.api.arguments import Classes, Named, PathLike, check_workers
 from tercet.api.facets import named
 from tercet.api.launching import on_every_device
@@ -24,6 +23,7 @@ from tercet.evaluation.bench import TRAINED, UNTRAINED, Bench
 from tercet.evaluation.captioning import caption
 from tercet.evaluation.detecting import detect
 from tercet.evaluation.metrics import Outcome
+from tercet.evaluation.probes import probe_folder
 from tercet.evaluation.segmenting import segment
 from tercet.evaluation.summary import over_facets, summarise
 from tercet.evaluation.task import make_task
@@ -39,8 +39,7 @@ from tercet.recipes.settings import Recipe
 from tercet.runs.folder import RunFolder
 from tercet.runs.model_file import Model, is_timm, load_model
 
-_WITH_CLASSES = ("knn", "svm", "logistic", "retrieval", "linear", "finetune")
-_PROTOCOLS = (*_WITH_CLASSES, "zero-shot", "caption", "detect", "segment")
+_PROTOCOLS = ("knn", "svm", "logistic", "retrieval", "linear", "finetune", "zero-shot", "caption", "detect", "segment")
 _KEEPING = ("svm", "logistic", "linear", "finetune", "caption", "detect")
 
 
@@ -75,8 +74,10 @@ def evaluate(
     if (data is None) == (not facets) or (facets and (labels or classes or keep)):
         raise TercetError("Give either DATA, or --facet NAME=DATA without --labels, --classes and --out.")
     settings = load_evaluation(protocol, preset, set)
-    if keep and protocol in ("svm", "logistic") and settings.normalise == "unit":
-        raise TercetError("A probe on unit vectors cannot be kept. Add --set normalise=standard.")
+    if keep and protocol in ("svm", "logistic"):
+        with probe_folder(keep):  # a folder that is taken should not wait for the features
+            if settings.normalise == "unit":
+                raise TercetError("A probe on unit vectors cannot be kept. Add --set normalise=standard.")
     part = None if split is None else str(split)
     scorer = _Scorer(*_open(run), protocol, settings, modality, part, keep, control, pick_device(device), workers)
     settings.applied_to(scorer.recipe)  # a mistyped setting should not wait for the scan
@@ -84,8 +85,8 @@ def evaluate(
     if data is None:
         return result | over_facets({name: scorer.score(path, None, None) for name, path in facets.items()})
     result |= scorer.score(data, labels, classes)
-    if not is_timm(run):
-        ranks.first(lambda: RunFolder(run).note_evaluation(result | {"data": existing(data).name, "split": part}))
+    for folder in filter(None, (run, keep)):
+        RunFolder(folder).note_evaluation(result | {"data": existing(data).name, "split": part})
     return result
 
 

@@ -1,96 +1,25 @@
 """`study`: a grid of recipes and seeds, as one table."""
 
 import contextlib
-import json
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from tercet.api.arguments import Named, PathLike, check_workers
-from tercet.api.facets import named
-from tercet.api.scoring import evaluate
-from tercet.api.training import pretrain
+from tercet.api.facets import named, with_motion
+from tercet.api.study_runs import Runner
 from tercet.console import say
 from tercet.data.catalog import open_catalog
-from tercet.data.items import HELD_OUT
-from tercet.errors import TercetError, TrainingError, suggest
+from tercet.data.items import FIRST, HELD_OUT, TEST, VAL, Catalog
+from tercet.errors import TercetError, suggest
+from tercet.hardware import pick_device
 from tercet.recipes.evaluation import load_evaluation
-from tercet.recipes.loading import Overrides, Tree, load_recipe, overlay, parse_overrides
-from tercet.recipes.methods import Faceted
-from tercet.runs.folder import RunFolder
-from tercet.storage import digest, write_text
-from tercet.studies.design import Cell, Design, cells_of, load_design
+from tercet.recipes.loading import Overrides, overlay, parse_overrides
+from tercet.studies.design import cells_of, load_design
 from tercet.studies.results import line_of, markdown, write_results
-
-_NAMES = {"video": "picture", "image": "picture", "audio": "sound", "both": "picture and sound"}
-
-
-@dataclass(frozen=True)
-class _Runner:
-    design: Design
-    changes: Tree  # from the command line
-    size: str
-    labelled: bool
-    data: dict[str, Any]  # the arguments that `pretrain` and `evaluate` share
-    teachers: dict[str, str]
-
-    def settings(self, cell: Cell) -> Tree:
-        """With labels the scores need no files of the run's own, so it trains on them all."""
-        tree = overlay(overlay({"train": {"hold_out": 0}} if self.labelled else {}, cell.settings), self.changes)
-        train = load_recipe(cell.recipe, self.size, tree).train
-        if (share := cell.point.get("length")) is not None:
-            unit = next(unit for unit in ("steps", "minutes", "epochs") if getattr(train, unit))
-            length = share * getattr(train, unit)
-            tree = overlay(tree, {"train": {unit: max(round(length), 1) if unit == "steps" else length}})
-        return tree
-
-    def run(self, cell: Cell, seed: int, folder: Path) -> dict[str, Any]:
-        settings, kept = self.settings(cell), folder / "scores.json"
-        faceted = isinstance(load_recipe(cell.recipe, self.size, settings).method, Faceted)
-        options = {"recipe": cell.recipe, "size": self.size, "seed": seed, "set": settings, "report": False}
-        key = digest(self.design.scores, self.data["split"], self.data["facet"], options)
-        with contextlib.suppress(FileNotFoundError):
-            if (stored := json.loads(kept.read_bytes()))["key"] == key and "failure" in stored:
-                return stored  # type: ignore[no-any-return]
-        try:
-            data = self.data if faceted else self.data | {"facet": {}}
-            result = pretrain(out=folder, teacher=self.teachers if faceted else {}, **options, **data)  # type: ignore[arg-type]
-        except TrainingError as error:  # a collapse is a finding, and no reason to stop the others
-            say(str(error))
-            write_text(kept, json.dumps(stored := {"key": key, "failure": str(error)}))
-            return stored
-        key = digest(key, result["steps"])
-        if kept.exists() and (stored := json.loads(kept.read_bytes()))["key"] == key:
-            return stored  # type: ignore[no-any-return]
-        plan = RunFolder(folder).read_plan()
-        assert plan is not None
-        epochs = result["steps"] * result["batch_size"] / result["items"] / plan.recipe.train.windows_per_epoch
-        lengths = {"steps": result["steps"], "epochs": epochs, "minutes": result["seconds"] / 60}
-        write_text(kept, json.dumps(stored := {"key": key, **lengths, "scores": self._scores(result, folder)}))
-        return stored
-
-    def _scores(self, result: dict[str, Any], folder: Path) -> dict[str, Any]:
-        if not self.labelled:
-            return {
-                score["name"]: {"value": score["trained"], "interval": None} for score in result["verdict"]["scores"]
-            }
-        scores, data = {}, self.data | {"facet": {} if self.data["data"] else self.data["facet"]}
-        for score in self.design.scores:
-            mine = [m for m in result["modalities"] if score.modality in (None, m, "image" * (m == "video"))]
-            for modality in ["both"] * (len(result["modalities"]) == 2) if score.modality == "both" else mine:
-                options = {"protocol": score.protocol, "preset": score.preset, "set": score.set, "control": False}
-                found = evaluate(folder, modality=modality, **options, **data)  # type: ignore[arg-type]
-                name = f"{_NAMES[modality]} {score.protocol}" + f" {score.preset}" * bool(score.preset)
-                for metric, value in (
-                    found["metrics"].items() if "facets" in found else list(found["metrics"].items())[:1]
-                ):
-                    several = len(self.design.scores) > 1 or len(result["modalities"]) > 1
-                    title = name if "facets" not in found else f"{name}, {metric}" if several else metric
-                    scores[title] = {"value": value, "interval": found["intervals"][metric]}
-        return scores
+from tercet.train.sizing import auto_size
 
 
 def study(
@@ -119,42 +48,77 @@ def study(
     """
     check_workers(workers)
     (design, home), facets = load_design(name), named(facet, "--facet", "DATA")
-    lengths = {
-        f"train.{unit}": n
-        for unit, n in {"steps": steps, "epochs": epochs, "minutes": minutes}.items()
-        if n is not None
-    }
+    lengths = {"steps": steps, "epochs": epochs, "minutes": minutes}
+    length = {unit: amount for unit, amount in lengths.items() if amount is not None}
     if out is None or (data is None and not facets):
         raise TercetError("Give the data to train on, as DATA or as --facet NAME=DATA, and a folder for --out.")
-    if len(lengths) > 1 or (seeds is not None and seeds < 1):
+    if len(length) > 1 or (seeds is not None and seeds < 1):
         raise TercetError("Give only one of --steps, --epochs and --minutes, and at least one seed.")
-    cells = cells_of(design, home, list(facets))
+    catalogs = {} if data is None else {"": open_catalog(data, labels)}
+    catalogs = with_motion(catalogs | {key: open_catalog(path) for key, path in facets.items()})
+    cells = cells_of(design, home, {key: number for number, key in enumerate(facets, 1) if key in catalogs})
     for row in (wanted := [rows] if isinstance(rows, str) else rows):
         if row not in (titles := [cell.row for cell in cells]):
             raise TercetError(f"The study has no row '{row}'. {suggest(row, titles)}")
-    cells = [cell for cell in cells if not wanted or cell.row in wanted]
-    labelled = data is None or any(item.labels for item in open_catalog(data, labels).items)
-    part = split if final or not labelled else HELD_OUT if split is None else f"{split}+{HELD_OUT}"
-    shared = {"data": data, "facet": facets, "labels": labels, "split": part, "workers": workers, "device": device}
-    changes = overlay(parse_overrides(set), parse_overrides(lengths))
-    runner = _Runner(design, changes, size, labelled, shared, named(teacher, "--teacher", "MODEL"))
+    # DATA is what is scored, unless only the facets have labels.
+    own = data is not None and any(item.labels for item in catalogs[""].items)
+    scored = {"": catalogs[""]} if own else {key: catalog for key, catalog in catalogs.items() if key}
+    part = split if final or not scored else HELD_OUT if split is None else f"{split}+{HELD_OUT}"
+    tested = str(part or FIRST) if own else FIRST if final else HELD_OUT  # the one split that was trained for
+    _check_test_parts(list(scored.values()), tested)
+    machine = {"workers": workers, "device": device}
+    training = {"data": data, "facet": facets, "teacher": named(teacher, "--teacher", "MODEL"), "labels": labels}
+    scoring = {"data": data, "labels": labels} if own else {"facet": {key: facets[key] for key in scored}}
+    files = [item for catalog in catalogs.values() for item in catalog.items]
+    runner = Runner(
+        design,
+        overlay(parse_overrides(set), {"train": length} if length else {}),
+        size,
+        auto_size(pick_device(device), len(files)),
+        files,
+        training | machine | {"split": part},
+        scoring | machine | {"split": tested} if scored else None,
+    )
     for score in design.scores:  # a mistake in the last row should not wait for the others
         load_evaluation(score.protocol, score.preset, score.set)
     for cell in cells:
         runner.settings(cell)
-    folder = Path(out).expanduser().absolute()
-    if folder.is_dir() and any(folder.iterdir()) and not (folder / "runs").is_dir():
-        raise TercetError(f"{folder} is not empty, and holds no study. Give --out a new folder.")
-    (folder / "runs").mkdir(parents=True, exist_ok=True)
+    runs = Path(out).expanduser().absolute() / "runs"
+    if runs.parent.is_dir() and any(runs.parent.iterdir()) and not runs.is_dir():
+        raise TercetError(f"{runs.parent} is not empty, and holds no study. Give --out a new folder.")
+    runs.mkdir(parents=True, exist_ok=True)
     numbers = range(seeds) if seeds else design.seeds
-    jobs = {cell.folder(seed): (cell, seed) for seed in numbers for cell in cells}
-    done: dict[str, dict[str, Any]] = {}
+    jobs = [
+        (cell, seed, runs / cell.folder(seed)) for seed in numbers for cell in cells if not wanted or cell.row in wanted
+    ]
     for patience in (0, -1):  # several commands can share a study: each skips the others' runs, and then waits for them
-        for run, (cell, seed) in (job for job in jobs.items() if job[0] not in done):
-            with contextlib.suppress(Timeout), FileLock(folder / "runs" / f".{run}.lock", timeout=patience):
-                say(f"Run {len(done) + 1} of {len(jobs)}: {run}")
-                done[run] = runner.run(cell, seed, folder / "runs" / run)
-    lines = [line_of(cell, [done[cell.folder(seed)] for seed in numbers]) for cell in cells]
-    scored_on = "the validation or test files" if final and labelled else "sources held out of the training files"
-    write_results(folder, design, lines, scored_on)
-    return {"out": str(folder), "scored_on": scored_on, "rows": lines, "table": markdown(lines)}
+        for number, (cell, seed, run) in enumerate(jobs, 1):
+            with contextlib.suppress(Timeout), FileLock(runs / f".{run.name}.lock", timeout=patience):
+                if runner.recall(cell, run) is None:
+                    say(f"Run {number} of {len(jobs)}: {run.name}")
+                    runner.run(cell, seed, run)
+    # The table also has the rows and seeds that other commands have finished.
+    records = [[runner.recall(cell, run) for run in sorted(runs.glob(cell.folder("*")))] for cell in cells]
+    lines = [line_of(cell, list(filter(None, found))) for cell, found in zip(cells, records, strict=True) if any(found)]
+    scored_on = "the validation or test files" if final and scored else "sources held out of the training files"
+    warnings = list(
+        dict.fromkeys(text for found in records for r in filter(None, found) for text in r.get("warnings", ()))
+    )
+    write_results(runs.parent, design, lines, scored_on, warnings)
+    return {
+        "out": str(runs.parent),
+        "scored_on": scored_on,
+        "rows": lines,
+        "table": markdown(lines),
+        "warnings": warnings,
+    }
+
+
+def _check_test_parts(catalogs: Sequence[Catalog], split: str) -> None:
+    for catalog in catalogs:
+        roles = zip(catalog.items, catalog.roles(split), strict=True)
+        if not any(item.labels and role in (VAL, TEST) for item, role in roles):
+            remedy = "Add files" if split.endswith(HELD_OUT) else "Leave out --final, or give it a val folder"
+            raise TercetError(
+                f"{catalog.root} has no labelled files to test on, apart from its training files. {remedy}."
+            )

@@ -9,14 +9,12 @@ from typing import Any
 
 from tercet import ranks
 from tercet.api.arguments import Classes, Named, PathLike, check_workers, requested_recipe
-from tercet.api.facets import all_teachers, chosen_facets, named
-from tercet.api.footage import divide
+from tercet.api.facets import all_teachers, chosen_facets, named, with_motion
 from tercet.api.launching import on_every_device
 from tercet.api.planning import Request, make_plan, open_stores
 from tercet.console import say
 from tercet.data.catalog import open_catalog
 from tercet.data.corpus import Corpus, Store
-from tercet.data.inputs import mostly_stills
 from tercet.data.items import HELD_OUT
 from tercet.data.loader import Loader
 from tercet.errors import TercetError
@@ -78,9 +76,7 @@ def pretrain(
     with run.claimed():
         plan = run.read_plan()
         options = {**lengths, "train.batch_size": batch_size, "seed": seed, "init": init and os.fspath(init)}
-        # Beside videos, a facet of pictures only trains a teacher, and so has no say in the recipe's cases.
-        moving = [c for name, c in catalogs.items() if not name or not mostly_stills(c.items)] or catalogs.values()
-        files = [item for catalog in moving for item in catalog.items]
+        files = [item for catalog in with_motion(catalogs).values() for item in catalog.items]
         auto = plan.recipe.size if plan else auto_size(where, len(files))
         requested = requested_recipe(recipe, size, set, auto, files, options, plan.requested if plan else None)
         excluded = [exclude] if isinstance(exclude, str | os.PathLike) else exclude
@@ -127,8 +123,7 @@ def _check_selection(run: RunFolder, plan: Plan, selection: dict[str, str], requ
                 f"{run.path} holds a run on other files: {option} is '{before[:80]}' there, not '{now[:80]}'. "
                 "Repeat its command to resume it, or give --out a new folder."
             )
-    tests = {name: divide(c, request.split_of(name), request.workers)[1] for name, c in request.catalogs.items()}
-    for item in (item for item in plan.items if item.facet in tests and tests[item.facet](item)):
+    for item in filter(request.is_reserved, plan.items):
         raise TercetError(
             f"{run.path} trains on {item.path}, which is now a validation or test file. Give --out a new folder."
         )
@@ -144,7 +139,7 @@ def _train(run: RunFolder, plan: Plan, stores: dict[str, Store], request: Reques
         return dataclasses.replace(run.starting_point(lambda: starting_model(recipe)), recipe=recipe)
 
     model, lessons = start(), None
-    teachers = all_teachers(plan, request.teachers, device, request.workers)
+    teachers = all_teachers(plan, model, request.teachers, device, request.workers)
     model.trained_on = model.trained_on.union(
         (item.fingerprint for item in plan.items), *(teacher.trained_on for teacher in teachers.values())
     )

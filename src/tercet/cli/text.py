@@ -119,7 +119,8 @@ def export(result: Result) -> str:
 
 
 def study(result: Result) -> str:
-    return "{table}\nScored on {scored_on}. results.md, results.csv and results.png are in {out}.".format(**result)
+    summary = "{table}\nScored on {scored_on}. results.md, results.csv and results.png are in {out}.".format(**result)
+    return "\n".join([summary, *result["warnings"]])
 
 
 def preview(result: Result) -> str:

@@ -23,6 +23,7 @@ _NEAR_BITS = 14
 _STRETCH, _SHARE = 4 * FPS, 0.7  # that must agree: so many frames, or so much of a shorter clip
 # Limits on the mean squared difference, in units of the frames' own energy.
 _NOISE, _OF_MOTION, _LARGEST, _STILL_NOISE = 0.004, 0.6, 0.2, 0.02
+_FLICKER, _OF_CHANGE = 1e-4, 1.0  # unrelated motions differ by twice their size
 
 
 class Duplicate(NamedTuple):
@@ -98,7 +99,9 @@ def _agree(one: Signature, here: int, other: Signature, there: int) -> bool:
     totals = sum(sums[k : len(a) - length + k + 1, k : len(b) - length + k + 1] for k in range(length)) / length
     i, j = np.unravel_index(np.argmin(totals), np.shape(totals))
     motion = (a[i : i + length].var(0).sum() + b[j : j + length].var(0).sum()) / 2
-    return bool(np.min(totals) < min((_NOISE if length > 1 else _STILL_NOISE) + _OF_MOTION * motion, _LARGEST))
+    alike = np.min(totals) < min((_NOISE if length > 1 else _STILL_NOISE) + _OF_MOTION * motion, _LARGEST)
+    # A small thing that moves before a fixed camera is lost in that sum, so the changes must agree by themselves too.
+    return bool(alike and (a[i : i + length] - b[j : j + length]).var(0).sum() < _FLICKER + _OF_CHANGE * motion)
 
 
 class Originals:

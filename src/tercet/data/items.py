@@ -13,7 +13,8 @@ from tercet.media.probe import Info
 from tercet.storage import digest
 
 TRAIN, VAL, TEST, UNUSED = "train", "val", "test", "unused"
-HELD_OUT, _HELD_SHARE = "held-out", 0.3
+FIRST, HELD_OUT = "first", "held-out"  # names of splits that every dataset has
+_HELD_SHARE = 0.3
 
 
 class Item(NamedTuple):
@@ -71,7 +72,7 @@ class Catalog:
         if split.lower().endswith(HELD_OUT):
             return self._for_tuning(self.roles(split[: -len(HELD_OUT)].strip("+ ") or self.splits[0]))
         places = []
-        for name in split.split("+"):
+        for name in (self.splits[0] if split == FIRST else split).split("+"):
             if name.strip() not in self.splits:
                 raise TercetError(f"{self.root} has no split '{name}'. {suggest(name, self.splits)}")
             places.append(self.splits.index(name.strip()))

@@ -114,7 +114,10 @@ class Bench:
         with ExitStack() as files:
 
             def allocate(key: tuple[str, str], shape: tuple[int, ...]) -> Tensor:
-                size, free = 4 * math.prod(shape) * len(paths), shutil.disk_usage(paths[key].parent).free
+                size, free = (
+                    4 * math.prod(shape) * len(paths) * ranks.local_count(),
+                    shutil.disk_usage(paths[key].parent).free,
+                )
                 if size > free / 2:
                     raise TercetError(
                         f"The features would take {size_text(size)}, over half of the free disk. "

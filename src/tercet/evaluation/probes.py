@@ -1,19 +1,18 @@
 """Keeping an SVM or a logistic regression as a model, for `tercet tag`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
-from tercet import ranks
 from tercet.errors import TercetError
 from tercet.evaluation.bench import TRAINED, Bench
 from tercet.evaluation.trained import classifier_recipe
 from tercet.methods import build_method
-from tercet.recipes.loading import to_yaml
-from tercet.runs.folder import RunFolder
+from tercet.runs.folder import Plan, RunFolder
 from tercet.runs.model_file import Model
-from tercet.storage import write_text
 
 
 @torch.no_grad()
@@ -31,9 +30,17 @@ def save_probe(bench: Bench, places: list[int], weight: Tensor, bias: Tensor, ou
         assert isinstance(layer, nn.Linear)
         layer.weight.copy_(weight[first : (first := first + layer.in_features), columns].T)
         layer.bias.copy_(bias[columns] / len(recipe.modalities))
+    with probe_folder(out) as run:
+        run.write_plan(Plan(recipe, recipe, {"": bench.task.root}, items))
+        run.save_model(model)
+        run.write_result({"steps": recipe.train.steps})
+
+
+@contextmanager
+def probe_folder(out: Path) -> Iterator[RunFolder]:
+    """An earlier probe may be replaced, as one is after labelling more files."""
     run = RunFolder(out)
     with run.claimed():
-        if run.read_plan():
+        if (plan := run.read_plan()) and plan.recipe.name != "probe":
             raise TercetError(f"{run.path} already holds a run. Give --out a new folder.")
-        run.save_model(model)
-        ranks.first(lambda: write_text(run.path / "recipe.yaml", to_yaml(recipe)))
+        yield run

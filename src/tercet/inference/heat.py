@@ -1,6 +1,7 @@
 """Where a model looks: Grad-CAM, MUFI's attention for each facet, and a ViT's attention."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from tercet.errors import TercetError, suggest
+from tercet.inference.features import in_passes
 from tercet.inference.tagging import Tagger
 from tercet.methods.base import Method
 from tercet.methods.facets import AttentionHeads
@@ -36,7 +38,7 @@ def grad_cam(method: Method, modality: str, score: Callable[[], Tensor]) -> Tens
 
     def watched(name: str) -> Callable[[Tensor], Any]:
         def call(x: Tensor) -> Any:
-            out = plain[name](x.requires_grad_())  # even if the weights are frozen
+            out = plain[name](x.detach().requires_grad_())  # even if the weights are frozen
             kept.append(out[0] if name == "map_and_vector" else out)
             return out
 
@@ -77,17 +79,23 @@ def vit_attention(method: Method, modality: str, x: Tensor) -> Tensor:
 def _labels(model: Model, modality: str, x: Tensor) -> list[Heat]:
     method, tagger, heats, first = model.method, Tagger(model), [], 0
     with torch.no_grad():
-        ranked = tagger.ranked([tagger.logits(modality, x).cpu()], 3)
+        ranked = tagger.ranked([in_passes(partial(tagger.logits, modality), x)], 3)
+
+    @torch.no_grad()
+    def attended(heads: AttentionHeads, number: int, part: Tensor) -> Tensor:
+        maps = method.backbone(modality).feature_map(part)
+        return _flat(heads.attention(maps)[:, number].view(len(part), *maps.shape[2:]))
+
+    def for_label(column: int, part: Tensor) -> Tensor:
+        return grad_cam(method, modality, lambda: method.logits(modality, part)[:, column])
+
     for number, (facet, labels) in enumerate(tagger.sets.items()):
         best = [entry for entry in ranked if entry["facet"] == facet]
         title = f"{facet}: " + ", ".join(f"{entry['label']} {entry['score']:.0%}" for entry in best)
         if isinstance(heads := getattr(method, "heads", None), AttentionHeads):
-            with torch.no_grad():
-                maps = method.backbone(modality).feature_map(x)
-                heats.append(Heat(title, _flat(heads.attention(maps)[:, number].view(len(x), *maps.shape[2:]))))
+            heats.append(Heat(title, in_passes(partial(attended, heads, number), x)))
         else:
-            column = first + labels.index(best[0]["label"])
-            heats.append(Heat(title, grad_cam(method, modality, lambda c=column: method.logits(modality, x)[:, c])))  # type: ignore[misc]
+            heats.append(Heat(title, in_passes(partial(for_label, first + labels.index(best[0]["label"])), x)))
         first += len(labels)
     return heats
 
@@ -118,18 +126,19 @@ def heats(model: Model, kind: str, modality: str, inputs: dict[str, Tensor]) -> 
     if kind == "labels":
         return _labels(model, modality, x)
     if kind == "attention":
-        return [Heat("attention of the last block", vit_attention(method, modality, x))]
+        return [Heat("attention of the last block", in_passes(partial(vit_attention, method, modality), x))]
+
+    def of_length(part: Tensor) -> Tensor:
+        return grad_cam(method, modality, lambda: method.backbone(modality)(part).norm(dim=1))
+
+    def of_agreement(part: Tensor, sound: Tensor) -> Tensor:
+        with torch.no_grad():
+            [heard] = method.encode("audio", sound, ["cross"])
+        return grad_cam(
+            method, "video", lambda: functional.cosine_similarity(method.encode("video", part, ["cross"])[0], heard)
+        )
+
     if kind == "features":
-        return [
-            Heat(
-                "what shapes the embedding",
-                grad_cam(method, modality, lambda: method.backbone(modality)(x).norm(dim=1)),
-            )
-        ]
-    with torch.no_grad():
-        [sound] = method.encode("audio", inputs["audio"], ["cross"])
-
-    def agreement() -> Tensor:
-        return functional.cosine_similarity(method.encode("video", x, ["cross"])[0], sound)
-
-    return [Heat("where the sound comes from", grad_cam(method, "video", agreement))]
+        return [Heat("what shapes the embedding", in_passes(of_length, x))]
+    maps = [of_agreement(*pair) for pair in zip(x.split(4), inputs["audio"].split(4), strict=True)]
+    return [Heat("where the sound comes from", torch.cat(maps))]

@@ -46,6 +46,8 @@ def teacher_of(model: Model, facet: str, name: str) -> Teacher:
             f"{name} cannot teach: it is not a classifier of pictures or video. "
             "Make one with `tercet evaluate --protocol finetune --out RUN`."
         )
+    if model.recipe.method.kind == "supervised" and model.recipe.sound:
+        raise TercetError(f"{name} cannot teach: it needs sound too. Make one with --modality video.")
     if len(sets) > 1 and facet not in sets:
         raise TercetError(f"{name} has the facets {', '.join(sets)}, and none is named {facet}.")
     place = list(sets).index(facet) if facet in sets else 0

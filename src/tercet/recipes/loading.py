@@ -20,9 +20,13 @@ Model = TypeVar("Model", bound=BaseModel)
 
 HERE = Path(__file__).parent
 _PRESETS = HERE / "presets"
-CASES = ("pictures", "sounds", "pretrained")  # a folder of pictures, one of sounds, and a start from timm's weights
+CASES = (
+    "pictures",
+    "sounds",
+    "pretrained",
+)  # a folder of pictures, one of sounds, and a start from a trained ResNet or the like
 _LARGEST_FILE, _MOST_VALUES = 16 << 20, 1_000_000
-_LENGTHS = ("steps", "epochs", "minutes")
+LENGTHS = ("steps", "minutes", "epochs")
 
 
 def names() -> list[str]:
@@ -156,8 +160,8 @@ def merge(base: Tree, changes: Tree) -> Tree:
 
 def overlay(base: Tree, changes: Tree) -> Tree:
     """Merge, where a new length of training replaces the old one whatever its unit."""
-    if isinstance(train := changes.get("train"), dict) and any(train.get(unit) is not None for unit in _LENGTHS):
-        base = merge(base, {"train": dict.fromkeys([*_LENGTHS, "step_range"])})
+    if isinstance(train := changes.get("train"), dict) and any(train.get(unit) is not None for unit in LENGTHS):
+        base = merge(base, {"train": dict.fromkeys([*LENGTHS, "step_range"])})
     for part in ("picture", "sound"):  # a model that is named is meant as it is, not at the width of the one before
         new, old = changes.get(part), base.get(part)
         if isinstance(new, dict) and isinstance(old, dict) and str(new.get("backbone")).startswith(("timm/", "lgd/")):
@@ -232,12 +236,16 @@ def to_yaml(recipe: Recipe) -> str:
     return yaml.safe_dump(tree, sort_keys=False, allow_unicode=True, default_flow_style=None)
 
 
-def differences(old: Recipe, new: Recipe) -> dict[str, tuple[object, object]]:
-    def flat(tree: Tree, prefix: str = "") -> Iterator[tuple[str, object]]:
-        if prefix.startswith("pipelines.") and prefix.count(".") == 2:
-            yield prefix[:-1], list(tree)  # the order of the steps matters
-        for key, value in tree.items():
-            yield from flat(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
+def flat(tree: Tree, prefix: str = "") -> Iterator[tuple[str, object]]:
+    """Each value, with its key as `--set` writes it."""
+    for key, value in tree.items():
+        yield from flat(value, f"{prefix}{key}.") if isinstance(value, dict) and value else [(f"{prefix}{key}", value)]
 
-    before, after = (dict(flat(recipe.model_dump(mode="json"))) for recipe in (old, new))
+
+def differences(old: Recipe, new: Recipe) -> dict[str, tuple[object, object]]:
+    def values(recipe: Recipe) -> dict[str, object]:
+        orders = {f"pipelines.{name}": list(steps) for name, steps in recipe.pipelines.items()}  # which matter too
+        return orders | dict(flat(recipe.model_dump(mode="json")))
+
+    before, after = values(old), values(new)
     return {key: (before.get(key), after.get(key)) for key in before | after if before.get(key) != after.get(key)}

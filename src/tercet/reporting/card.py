@@ -12,10 +12,7 @@ from tercet.recipes.settings import Recipe
 from tercet.reporting.pages import TEMPLATES
 from tercet.runs.folder import RunFolder
 from tercet.runs.model_file import Model
-
-
-def _text(value: object) -> str:
-    return re.sub(r"([\\|`*<>\[\]&])", r"\\\1", " ".join(str(value).split()))
+from tercet.storage import markdown_text
 
 
 def _without_paths(recipe: Recipe) -> Recipe:
@@ -42,7 +39,7 @@ def model_card(model: Model, run: RunFolder | None, form: str, encoders: dict[st
             {"name": root.name, "facet": name, "files": len({item.path for item in items}), "minutes": minutes}
         )
     return TEMPLATES.get_template("card.md").render(
-        text=_text,
+        text=markdown_text,
         mark=MARK,
         version=__version__,
         recipe=recipe,

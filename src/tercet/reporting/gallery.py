@@ -1,6 +1,7 @@
 """What the report shows of the embeddings themselves: their map, their neighbours and their values."""
 
 import itertools
+from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
@@ -39,6 +40,11 @@ def flat_map(cosines: Tensor) -> NDArray[np.float64]:
         len(points) - 1
     )
     return points / 2  # type: ignore[no-any-return]
+
+
+def numbered(labels: Sequence[str]) -> list[str]:
+    """Classes are often folders' names, which may be as private as files' names."""
+    return [f"class {number}" for number in range(1, len(labels) + 1)]
 
 
 def _label(item: Item) -> str:
@@ -84,6 +90,7 @@ def _modality(
     for query in range(_QUERIES * media):  # clips of the query's own recording would be no feat
         others = (p for p in cosines[query].argsort(descending=True).tolist() if items[p].source != items[query].source)
         neighbours.append([card(place, query) for place in [query, *itertools.islice(others, _NEIGHBOURS)]])
+    labels = labels if media else numbered(labels)
     return {
         "name": _NAMES[modality],
         "points": points,

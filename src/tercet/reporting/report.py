@@ -11,7 +11,7 @@ import torch
 from tercet.console import say
 from tercet.reporting import charts
 from tercet.reporting.advice import advice
-from tercet.reporting.gallery import gallery
+from tercet.reporting.gallery import gallery, numbered
 from tercet.reporting.pages import check_replaceable, write_page
 from tercet.runs.folder import RunFolder, read_metrics
 from tercet.runs.model_file import load_model
@@ -42,13 +42,14 @@ def _curves(rows: Sequence[dict[str, Any]]) -> list[dict[str, str]]:
     ]
 
 
-def _confusion(title: str, found: dict[str, Any]) -> dict[str, Any] | None:
+def _confusion(title: str, found: dict[str, Any], media: bool) -> dict[str, Any] | None:
     """Of many classes, those with the most mistakes."""
     if not (matrix := found.get("confusion")):
         return None
+    names = found["classes"] if media else numbered(found["classes"])
     worst = sorted(sorted(range(len(matrix)), key=lambda n: matrix[n][n] - sum(matrix[n]))[:_MOST_CLASSES])
     rows = [[(matrix[a][b], matrix[a][b] / max(sum(matrix[a]), 1)) for b in worst] for a in worst]
-    return {"title": title, "classes": [found["classes"][n] for n in worst], "rows": rows, "of": len(matrix)}
+    return {"title": title, "classes": [names[n] for n in worst], "rows": rows, "of": len(matrix)}
 
 
 def _scores(result: dict[str, Any], evaluations: Sequence[dict[str, Any]], media: bool) -> list[dict[str, Any]]:
@@ -98,7 +99,7 @@ def _describe(run: RunFolder, name: str, media: bool, device: torch.device, work
         "advice": next_steps,
         "scores": scores,
         "confusions": list(
-            filter(None, (_confusion(f"{score['name']} ({score['where']})", score) for score in scores))
+            filter(None, (_confusion(f"{score['name']} ({score['where']})", score, media) for score in scores))
         ),
         "rows": rows,
         "curves": _curves(rows),

@@ -137,6 +137,7 @@ class RunFolder:
     def write_result(self, result: dict[str, Any]) -> None:
         write_text(self._result, json.dumps(result, indent=1))
 
+    @_on_first_rank
     def note_evaluation(self, result: dict[str, Any]) -> None:
         """Keep it for the report and the model card, if this is a run's folder and can be written to."""
         folder = self.path / "evaluations"

@@ -21,10 +21,6 @@ _SHAPE = {
 }
 
 
-def is_from_timm(init: str) -> bool:
-    return init == IMAGENET or is_timm(init)
-
-
 def fitted_to_init(recipe: Recipe, earlier: Recipe | None) -> Tree:
     """The changes that give a recipe the networks of its `init`. `earlier` saves opening it, on a resume."""
     if recipe.init in (None, IMAGENET):
@@ -49,6 +45,8 @@ def fitted_to_init(recipe: Recipe, earlier: Recipe | None) -> Tree:
     else:
         tree = (earlier or load_model(recipe.init).recipe).model_dump()
         changes = {part: {key: tree[part][key] for key in keys} for part, keys in _SHAPE.items() if tree[part]}
+        if "picture" in changes and recipe.takes_stills != (changes["picture"]["frames"] == 1):
+            del changes["picture"]["frames"]  # a network for clips can take pictures, and the other way round
     return {part: settings for part, settings in changes.items() if getattr(recipe, part)}
 
 
@@ -64,7 +62,7 @@ def load_init(model: Model, quietly: bool = False) -> None:
     recipe, init = model.recipe, model.recipe.init
     if init is None:
         return
-    earlier = None if is_from_timm(init) else load_model(init)
+    earlier = None if init == IMAGENET or is_timm(init) else load_model(init)
     parts = {"video": recipe.picture, "audio": recipe.sound}
     if earlier and not set(earlier.recipe.modalities) & set(recipe.modalities):
         raise TercetError(f"{init} has no {' or '.join(recipe.modalities)} encoder to start from.")

@@ -50,7 +50,7 @@ class Cell(NamedTuple):
     recipe: str
     settings: Tree
 
-    def folder(self, seed: int) -> str:
+    def folder(self, seed: int | str) -> str:
         text = re.sub(r"[^a-z0-9.]+", "-", " ".join([self.row, *map(str, self.point.values())]).lower()).strip("-.")
         return f"{text[:60]}-{digest(self.row, self.point)[:4]}-seed-{seed}"
 
@@ -76,11 +76,12 @@ def load_design(name: str | os.PathLike[str]) -> tuple[Design, Path]:
     return design, path.parent
 
 
-def cells_of(design: Design, folder: Path, facets: list[str]) -> list[Cell]:
+def cells_of(design: Design, folder: Path, facets: dict[str, int]) -> list[Cell]:
+    """`facets` are those that can be trained on alone, each with its place among all, from 1."""
     rows: dict[str, Row] = {}
     for name, given in (design.rows or {design.recipe: None}).items():
         row = given or Row()
-        alone = {f"{name} {facet}": {"method.only": number} for number, facet in enumerate(facets, 1)}
+        alone = {f"{name} {facet}": {"method.only": number} for facet, number in facets.items()}
         for title, more in (alone if row.for_each_facet else {name: {}}).items():
             rows[title] = row.model_copy(update={"set": row.set | more})
     axes: dict[str, Any] = design.grid | ({"length": list(design.lengths)} if design.lengths else {})

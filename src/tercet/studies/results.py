@@ -1,6 +1,5 @@
 """A study's results as a table, in Markdown and CSV, and as a plot."""
 
-import re
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from tercet.storage import atomic, write_csv, write_text
+from tercet.storage import atomic, markdown_text, write_csv, write_text
 from tercet.studies.design import Cell, Design
 
 Line = dict[str, Any]
@@ -47,9 +46,6 @@ def _shown(score: dict[str, Any] | None) -> str:
 
 
 def markdown(lines: Sequence[Line]) -> str:
-    def text(cell: object) -> str:
-        return re.sub(r"([\\|`*<>\[\]&])", r"\\\1", " ".join(str(cell).split()))
-
     names, rows = _names(lines), []
     for line in lines:
         length = [f"{line['steps']:.0f}", f"{line['minutes']:.1f}"] if line["seeds"] else ["", ""]
@@ -58,7 +54,7 @@ def markdown(lines: Sequence[Line]) -> str:
             [line["row"], *line["point"].values(), seeds, *length, *(_shown(line["scores"].get(n)) for n in names)]
         )
     header = ["row", *lines[0]["point"], "seeds", "steps", "minutes", *names]
-    return "".join(f"| {' | '.join(map(text, row))} |\n" for row in [header, ["---"] * len(header), *rows])
+    return "".join(f"| {' | '.join(map(markdown_text, row))} |\n" for row in [header, ["---"] * len(header), *rows])
 
 
 def _flat(line: Line) -> dict[str, object]:
@@ -106,11 +102,14 @@ def plot(lines: Sequence[Line], against: str | None, path: Path) -> None:
             figure.savefig(scratch, format="png", dpi=110)
 
 
-def write_results(folder: Path, design: Design, lines: Sequence[Line], scored_on: str) -> None:
+def write_results(folder: Path, design: Design, lines: Sequence[Line], scored_on: str, warnings: Sequence[str]) -> None:
     note = (
         f"Percentages on {scored_on}: the mean ± the standard deviation over seeds, or one seed with its 95% interval."
     )
-    write_text(folder / "results.md", "\n\n".join(filter(None, [design.about, note, markdown(lines)])))
+    write_text(
+        folder / "results.md",
+        "\n\n".join(filter(None, [design.about, note, markdown(lines), *map(markdown_text, warnings)])),
+    )
     write_csv(folder / "results.csv", [_flat(line) for line in lines])
     if _names(lines):
         plot(lines, design.against, folder / "results.png")

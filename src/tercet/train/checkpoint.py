@@ -3,6 +3,7 @@
 import io
 import pickle
 import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -29,12 +30,13 @@ def load_checkpoint(folder: Path) -> dict[str, Any] | None:
     """None if the run has not saved one yet."""
     paths = [folder / name for name in (_LATEST, _PREVIOUS) if (folder / name).exists()]
     for path in paths:
+        content = io.BytesIO(path.read_bytes())  # so that a disk's error is not taken for damage
         try:
-            with zipfile.ZipFile(path) as archive:
+            with zipfile.ZipFile(content) as archive:
                 if archive.testzip():  # `torch.load` does not look at the checksums
                     raise zipfile.BadZipFile
-            state: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
-        except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, ValueError, EOFError):
+            state: dict[str, Any] = torch.load(io.BytesIO(content.getvalue()), map_location="cpu", weights_only=True)
+        except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, ValueError, EOFError, OSError, zlib.error):
             say(f"{path} is damaged.")
             continue
         check_format(state.get("format_version"), FORMAT, path)

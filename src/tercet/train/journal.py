@@ -8,7 +8,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from tercet import ranks
 from tercet.runs.folder import read_metrics
-from tercet.storage import write_text
+from tercet.storage import explaining_full_disk, write_text
 
 
 class Journal:
@@ -27,7 +27,7 @@ class Journal:
         if self._board is None:
             return
         plain = {name: value if math.isfinite(value) else None for name, value in row.items()}  # JSON has no NaN
-        with self._path.open("a", encoding="utf-8") as file:
+        with explaining_full_disk(self._path), self._path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(plain) + "\n")
         for name, value in row.items():
             if name != "step":

@@ -4,15 +4,14 @@ import functools
 import math
 import signal
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import torch
 
 from tercet import ranks
 from tercet.console import progress, say
-from tercet.errors import TercetError, TrainingError
-from tercet.hardware import reusing_memory
+from tercet.errors import TrainingError
+from tercet.hardware import explaining_memory_errors, reusing_memory
 from tercet.methods.base import Clock
 from tercet.runs.folder import RunFolder
 from tercet.runs.model_file import Model
@@ -24,6 +23,7 @@ from tercet.train.signals import deferring_signals
 from tercet.train.sizing import check_batch
 from tercet.train.step import Stepper
 
+_LESS_MEMORY = "Start a new run with a lower --batch-size, or split each batch with --set train.accumulate=2."
 _MOST_SKIPPED = 5  # steps in a row; more are no bad batch, but a run that has diverged
 
 
@@ -32,7 +32,7 @@ def fit(model: Model, feed: Feed, steps_per_epoch: float, run: RunFolder, device
     train = model.recipe.train
     assert train.steps and train.batch_size
     check_batch(train)
-    with _explaining_memory_errors():
+    with explaining_memory_errors(_LESS_MEMORY):
         stepper, health = Stepper(model.method, model.recipe, device), Health(model.recipe)
     feed = overlapped(feed, device)
     row: dict[str, float] = {"step": 0, "seconds": 0.0}
@@ -47,7 +47,7 @@ def fit(model: Model, feed: Feed, steps_per_epoch: float, run: RunFolder, device
         closing(Journal(run.path, first)) as journal,
         closing(feed.batches(first)) as batches,
         progress("Training", train.steps, first) as bar,
-        _explaining_memory_errors(),
+        explaining_memory_errors(_LESS_MEMORY),
         reusing_memory(device),
         torch.random.fork_rng([device] if device.type == "cuda" else []),
     ):
@@ -96,16 +96,3 @@ def fit(model: Model, feed: Feed, steps_per_epoch: float, run: RunFolder, device
                 received.append(signal.SIGTERM)  # for a rank that was not sent one itself
                 break
     return row
-
-
-@contextmanager
-def _explaining_memory_errors() -> Iterator[None]:
-    try:
-        yield
-    except (RuntimeError, MemoryError) as error:
-        if not (isinstance(error, torch.OutOfMemoryError | MemoryError) or "allocate memory" in str(error)):
-            raise
-        raise TercetError(
-            "The device ran out of memory. Start a new run with a lower --batch-size, "
-            "or split each batch with --set train.accumulate=2."
-        ) from error

@@ -1,4 +1,4 @@
-about: "Accuracy against training time: the tercet recipe, and CrissCross on the same networks and inputs."
+about: "Accuracy against training time: the tercet recipe, and CrissCross on the same networks and inputs. Give it --size tiny, and --minutes."
 rows:
   tercet:
   crisscross: {recipe: crisscross-quick}
