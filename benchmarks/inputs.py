@@ -21,7 +21,7 @@ def ffmpeg(*arguments: object) -> None:
 
 
 def made(name: str) -> Path:
-    """720p (long GOPs), 1080p-hevc, hours-N (one file), photos (12 megapixels), or copies-N (of UCF101's clips)."""
+    """720p (long GOPs), 1080p-hevc, hours-N, photos (12 megapixels), copies-N or seconds-N (of UCF101's clips)."""
     if (folder := FOLDER / name).is_dir():
         return folder
     (scratch := FOLDER / f".{name}").mkdir(parents=True, exist_ok=True)
@@ -37,8 +37,13 @@ def made(name: str) -> Path:
             Image.open(source).convert("RGB").resize((4000, 3000)).save(scratch / f"{source.stem}.jpg", quality=92)
     else:
         clips = sorted((DATA / "video/ucf101/train").rglob("*.mp4"))
+        if kind == "seconds":  # each file's first second alone
+            for place, clip in enumerate(clips := clips[::100]):
+                clips[place] = FOLDER / clip.parent.name / clip.name
+                clips[place].parent.mkdir(exist_ok=True)
+                ffmpeg("-i", clip, "-t", 1, "-c", "copy", clips[place])
         for count in range(int(number)):  # each with padding of its own, so that none is an exact copy
-            clip = clips[count * 7 % len(clips)]
+            clip = clips[count * 11 % len(clips)]
             (target := scratch / clip.parent.name / f"{count}.mp4").parent.mkdir(exist_ok=True)
             target.write_bytes(clip.read_bytes() + (16).to_bytes(4) + b"free" + os.urandom(8))
     return scratch.rename(folder)

@@ -65,11 +65,9 @@ def start_up(work: Path, count: int) -> None:
 
 def growth(work: Path) -> None:
     print("| Input | Seconds to scan, pack and take 20 steps | Peak MB |\n|---|---|---|")
-    for name in ("copies-1000", "copies-10000", "hours-0.2", "hours-2"):
-        # The sound alone for the many files, which keeps the run short and leaves the cost of each file.
-        only = ["--set=picture=null"] * name.startswith("copies")
-        packing = measure(*TERCET, "pack", made(name), "--size=tiny", *only)
-        training = measure(*TERCET, "pretrain", made(name), "--out", work / name, *BRIEF, "--steps=20", *only)
+    for name in ("seconds-1000", "seconds-10000", "hours-0.2", "hours-2"):
+        packing = measure(*TERCET, "pack", made(name), "--size=tiny")
+        training = measure(*TERCET, "pretrain", made(name), "--out", work / name, *BRIEF, "--steps=20")
         print(f"| {name} | {packing[0] + training[0]:.0f} | {max(packing[1], training[1]):.0f} |", flush=True)
 
 

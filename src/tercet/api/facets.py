@@ -110,8 +110,10 @@ def with_facets(
             raise TercetError(
                 f"A facet needs two classes or more, and the training files of {name} have {len(labels[name])}."
             )
-        wanted = listening and groups - {name} and (name in groups or method.teachers == "all") and recipe.picture
-        wanted = wanted and (teacher or len(visible[name]) > 1)  # a facet of sounds has nothing to teach from
+        wanted = listening and bool(groups - {name} and (name in groups or method.teachers == "all") and recipe.picture)
+        wanted = wanted and (
+            teacher is not None or len(visible[name]) > 1
+        )  # a facet of sounds has nothing to teach from
         if name in groups or wanted:
             # Something-Something's labels tell left from right.
             fixed = name in method.no_flip or (name in catalogs and catalogs[name].layout.startswith("Something"))

@@ -69,9 +69,10 @@ class Runner:
     def run(self, cell: Cell, seed: int, folder: Path) -> None:
         settings, record = self.settings(cell), Record(key=self._key(cell))
         faceted = isinstance(self._recipe(cell, settings).method, Faceted)
-        options = self.training | {"recipe": cell.recipe, "size": self.size, "seed": seed, "set": settings}
+        options: Record = self.training | {"recipe": cell.recipe, "size": self.size, "seed": seed, "set": settings}
+        options |= {} if faceted else {"facet": {}, "teacher": {}}
         try:
-            result = pretrain(out=folder, report=False, **options | ({} if faceted else {"facet": {}, "teacher": {}}))
+            result = pretrain(out=folder, report=False, **options)
         except TrainingError as error:  # a collapse is a finding, and no reason to stop the others
             say(str(error))
             record["failure"] = str(error)
@@ -87,11 +88,11 @@ class Runner:
         if self.scoring is None:
             found = {s["name"]: {"value": s["trained"], "interval": s["interval"]} for s in result["verdict"]["scores"]}
             return {"scores": found, "warnings": [] if found else [result["verdict"]["summary"]]}
-        scores, warnings, modalities = {}, [], result["modalities"]
+        scores, warnings, modalities = Record(), list[str](), result["modalities"]
         for score in self.design.scores:
             mine = [m for m in modalities if score.modality in (None, m, "image" * (m == "video"))]
             for modality in ["both"] * (len(modalities) == 2) if score.modality == "both" else mine:
-                options = {"protocol": score.protocol, "preset": score.preset, "set": score.set, "control": False}
+                options = Record(protocol=score.protocol, preset=score.preset, set=score.set, control=False)
                 found = evaluate(folder, modality=modality, **options | self.scoring)
                 name = f"{_NAMES[modality]} {score.protocol}" + f" {score.preset}" * bool(score.preset)
                 prefix = f"{name}, " * (len(self.design.scores) > 1 or len(modalities) > 1)

@@ -1,12 +1,12 @@
 """Captioned videos: MSVD's official table, its common text and JSON forms, or a table of paths and captions."""
 
 import json
-import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
 from tercet.console import say
-from tercet.data.folders import ROLE_NAMES, is_media, role_of, source_of, walk
+from tercet.data.folders import ROLE_NAMES, fold, is_media, role_of, source_of, walk
 from tercet.data.items import TEST, TRAIN, Catalog, Item
 from tercet.data.table import NoHeaderError, Table
 from tercet.data.tree import Tree, read_fields, read_text
@@ -31,7 +31,9 @@ _LISTS = (
 
 def words_of(caption: str) -> list[str]:
     """In lower case, without punctuation."""
-    return re.findall(r"\w+(?:['-]\w+)*", caption.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))
+    text = fold(caption).replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+    spaced = "".join(c if unicodedata.category(c)[0] in "LMN" or c in "'-" else " " for c in text)
+    return list(filter(None, (word.strip("'-") for word in spaced.split())))
 
 
 def _from_table(path: Path) -> Iterator[Entry]:
@@ -90,6 +92,8 @@ def open_captions(root: Path, given: Path | None) -> Catalog:
             item = found.get(paths[0]) or Item(paths[0], (), (role or role_of(paths[0]),), source_of(paths[0]))
             roles = item.roles if role in ("", TRAIN) or item.roles == (TEST,) else (role,)
             found[item.path] = item._replace(labels=(*item.labels, " ".join(words)), roles=roles)
+    if not (found or missing):
+        raise TercetError(f"{lists[0]} has no captions in it.")
     if not found:
         raise TercetError(f"None of the {len(missing)} clips in {lists[0]} is in {root}, with a caption.")
     say(

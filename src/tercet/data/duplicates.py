@@ -94,9 +94,9 @@ def _agree(one: Signature, here: int, other: Signature, there: int) -> bool:
     length = min(math.ceil(_SHARE * min(len(a), len(b))), _STRETCH)
     # Blank frames count as unlike anything, or every fade to black would match.
     sums: NDArray[Any] = (
-        np.square(a).sum(1)[:, None] + np.square(b).sum(1) - 2 * a @ b.T + ~a.any(1)[:, None] * _NOISE * 10
+        np.square(a).sum(1)[:, None] + np.square(b).sum(1) - 2 * a @ b.T + ~a.any(1, keepdims=True) * _NOISE * 10
     )
-    totals = sum(sums[k : len(a) - length + k + 1, k : len(b) - length + k + 1] for k in range(length)) / length
+    totals = np.mean([sums[k : len(a) - length + k + 1, k : len(b) - length + k + 1] for k in range(length)], 0)
     i, j = np.unravel_index(np.argmin(totals), np.shape(totals))
     motion = (a[i : i + length].var(0).sum() + b[j : j + length].var(0).sum()) / 2
     alike = np.min(totals) < min((_NOISE if length > 1 else _STILL_NOISE) + _OF_MOTION * motion, _LARGEST)

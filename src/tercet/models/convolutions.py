@@ -25,7 +25,8 @@ class _OverTime(torch.autograd.Function):
     def forward(context: Any, x: Tensor, weight: Tensor) -> Tensor:
         rows, taps = x.permute(0, 2, 3, 1).flatten(1, 2), weight[..., 0].permute(2, 1, 0).contiguous()
         context.save_for_backward(rows, taps)
-        return _shifted_products(rows, taps, x.shape[3]).unflatten(1, x.shape[2:]).permute(0, 3, 1, 2).detach()
+        out = _shifted_products(rows, taps, x.shape[3]).view(len(x), *x.shape[2:], -1)
+        return out.permute(0, 3, 1, 2).detach()  # no view, so that it may be changed in place
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor]:
