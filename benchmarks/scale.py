@@ -25,6 +25,7 @@ BRIEF = ("--size=tiny", "--batch-size=8", "--no-report", "--set=train.hold_out=0
 def link_catalog(root: Path, count: int) -> None:
     clip, known = min((DATA / "video/ucf101/train/Archery").iterdir()), {}
     info = probe(clip)
+    infos = [info._replace(duration=info.duration - number / 10_000) for number in range(1000)]
     for folder in range(count // 10_000):
         (root / str(folder)).mkdir(parents=True)
         names = [f"{folder}/clip{folder:03}{number:04}.mp4" for number in range(10_000)]
@@ -32,7 +33,7 @@ def link_catalog(root: Path, count: int) -> None:
         for name in names[1:]:
             os.link(first, f"{root}/{name}")
         stamp = scanning.stamp_of(first)
-        known |= {name: (stamp, hash(name) % 2**56, info) for name in names}
+        known |= {name: (stamp, hash(name) % 2**56, infos[hash(name) % 1000]) for name in names}
     scanning._remember(cache_folder("scans") / f"{digest(scanning._VERSION, os.fspath(root))}.json", known)
 
 

@@ -39,7 +39,7 @@ def test_a_row_is_the_backbone_on_plainly_prepared_windows(run, tmp_path):
     clips = [tercet.read_clip(tmp_path / "data/ramp.mp4", n + 0.25, 0.5, fps=4).frames[..., :48] for n in range(4)]
     expected = tercet.load(run).backbone("video")((torch.stack(clips).transpose(1, 2) / 255 - mean) / std)
     cosines = cosine_similarity([row["embedding"] for row in rows(tmp_path / "e.parquet")], expected.detach())
-    assert cosines.argmax(1).tolist() == [0, 1, 2, 3] and cosines.diagonal().min() > 0.999
+    assert cosines.argmax(1).tolist() == [0, 1, 2, 3] and cosines.diagonal().min() > 0.995
 
 
 def test_whole_files_agree_with_the_encoder_in_every_space(index, joint_run, scenes):

@@ -43,6 +43,9 @@ def without_collecting() -> Generator[None, None, None]:
         yield
     finally:
         if enabled:
+            if gc.get_count()[0] > 1_000_000 and not gc.get_freeze_count():
+                gc.freeze()  # and unfreezing makes them old, which spares them the young generations' walks
+                gc.unfreeze()
             gc.enable()
 
 

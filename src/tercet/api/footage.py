@@ -37,7 +37,10 @@ class Footage(NamedTuple):
 
 def _roles(catalog: Catalog, split: str | int | None) -> list[str]:
     """Whatever a list says, a folder named val or test is never pretrained on."""
-    pairs = zip(catalog.items, catalog.roles(FIRST if split is None else str(split)), strict=True)
+    roles = catalog.roles(FIRST if split is None else str(split))
+    if catalog.layout == "folders":  # whose roles are those of its folders already
+        return roles
+    pairs = zip(catalog.items, roles, strict=True)
     return [role_of(i.path) if role == TRAIN and not os.path.isabs(i.path) else role for i, role in pairs]  # noqa: PTH117
 
 

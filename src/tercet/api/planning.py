@@ -33,6 +33,8 @@ from tercet.runs.model_file import Model
 from tercet.runs.starting import load_init
 from tercet.train.sizing import make_choices, planned_samples
 
+_TRIAL_ITEMS = 50_000  # enough to time steps on
+
 
 @dataclass(frozen=True)
 class Request:
@@ -175,7 +177,8 @@ def make_plan(request: Request) -> tuple[Plan, dict[str, Store]]:
     roots = {name: catalog.root for name, catalog in request.catalogs.items()}
     plan = Plan(request.recipe, recipe, roots, train, held, skipped, list(roots) * request.pack, pictures, removed)
     stores = open_stores(plan, recipe, request.workers, planned_samples(recipe, len(train)))
-    corpus, loaders = Corpus(stores, train), loader_workers(request.device, request.workers)
+    sample = train[:: len(train) // _TRIAL_ITEMS + 1]
+    corpus, loaders = Corpus(stores, sample), loader_workers(request.device, request.workers)
     recipe = make_choices(
         recipe, len(train), lambda trial: Loader(trial, corpus, request.device, loaders), request.device
     )

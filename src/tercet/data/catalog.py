@@ -1,6 +1,7 @@
 """From what a user points at to a catalog: a known dataset, a table of labels, or plain folders."""
 
 import dataclasses
+import itertools
 import os
 import re
 from collections.abc import Sequence
@@ -57,9 +58,10 @@ def open_catalog(
             return all_media(root)
         root, given = root.parent, root
     files = sorted(walk(root))
-    media = [path for path in files if is_media(path)]
+    kinds = list(map(is_media, files))
+    media = list(itertools.compress(files, kinds))
     if given is None:
-        tree = Tree(root, media, (root / path for path in files if not is_media(path)))
+        tree = Tree(root, media, (root / path for path, kind in zip(files, kinds, strict=True) if not kind))
         catalog = _own_table(tree) or recognise(tree) or _plain(root, media)
     else:
         catalog = _as_listed(root, media, given)

@@ -12,6 +12,7 @@ import numpy as np
 from tercet.data.items import Item
 from tercet.data.shards import Packed, Shards
 from tercet.media.source import Source, open_source
+from tercet.parallel import without_collecting
 
 
 class Store(NamedTuple):
@@ -22,6 +23,7 @@ class Store(NamedTuple):
 
 
 class Corpus:
+    @without_collecting()
     def __init__(self, root: Path | Mapping[str, Store], items: Sequence[Item], shards: Shards | None = None) -> None:
         """`root` may be a store for each facet, whose items must come one facet after another to be trained on."""
         self._stores = root if isinstance(root, Mapping) else {item.facet: Store(root, shards) for item in items[:1]}

@@ -11,7 +11,7 @@ from tercet.media.still import is_still
 from tercet.recipes.loading import without
 from tercet.recipes.settings import Recipe
 
-_ENOUGH = 50_000  # names to judge a collection by
+_ENOUGH = 50_000  # items to judge a collection by
 _RARE = 0.05  # an input that fewer files have would be learned by heart, at the cost of half of every step
 
 
@@ -32,13 +32,14 @@ def fit_inputs(recipe: Recipe, items: Sequence[Item]) -> Recipe:
     """Drop the picture or the sound, if the files cannot train it."""
     if len(recipe.modalities) < 2:
         return recipe
-    counts = Counter(offered(item, recipe.modalities, recipe.takes_stills) for item in items)
+    modalities, stills, stride = recipe.modalities, recipe.takes_stills, len(items) // _ENOUGH + 1
+    counts = Counter(offered(item, modalities, stills) for item in items[::stride])
     both = counts[recipe.modalities]
     pictures, sounds = (both + counts[modality,] for modality in recipe.modalities)
     kept, dropped = ("picture", "sound") if pictures >= sounds else ("sound", "picture")
     if recipe.method.takes_either and min(pictures, sounds) >= max(_RARE * max(pictures, sounds), 1):
         say(
-            f"{recipe.name} trains picture and sound: {both} files have both, "
+            f"{recipe.name} trains picture and sound: {'in a sample, ' * (stride > 1)}{both} files have both, "
             f"{pictures - both} only a picture, and {sounds - both} only sound."
         )
         return recipe
