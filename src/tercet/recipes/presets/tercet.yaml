@@ -50,7 +50,7 @@ sizes:
     cases:
       pictures:
         method: {temperature: 0.2, dropout: 0.1}
-        picture: {backbone: quick-convnet, size: 48, local: null, crop_area: [0.15, 1.0]}
+        picture: {backbone: quick-convnet, width: 64, size: 48, local: null, crop_area: [0.15, 1.0]}
         pipelines: {simclr: {blur: null, solarise: null}}
         optimiser: {warmup_epochs: 1}
         train: {epochs: 100, step_range: [300, 3000]}
