@@ -295,3 +295,11 @@ def test_the_per_facet_table(mufi_run, facets):
     each = [tercet.evaluate(mufi_run, path, **options)["top1"] for path in facets.values()]
     assert list(table["metrics"].values()) == pytest.approx([*each, np.mean(each)])
     assert table["ci95"][0] < table["top1"] <= table["ci95"][1]
+
+
+def test_a_facet_that_is_only_taught_names_the_label_that_its_head_points_at():
+    space = case(facets={name: {"labels": labels, "videos": name != "c"} for name, labels in LABELS.items()})[0].words
+    space.table[5] *= 30
+    logits = space.logits(0.1 * space.table[:, None].expand(-1, 3, -1))
+    assert logits[5:, 5:].argmax(1).tolist() == [0, 1, 2, 3]
+    assert_close(logits[:, :3], 0.1 * space.table @ space.table[:3].T)

@@ -119,6 +119,7 @@ def with_facets(
             fixed = name in method.no_flip or (name in catalogs and catalogs[name].layout.startswith("Something"))
             facets[name] = Facet(
                 labels=tuple(sorted(labels.get(name, set()).union(teacher.labels if teacher and wanted else ()))),
+                videos=name in groups,
                 flip=not fixed,
                 teacher="" if not wanted else teacher.digest if teacher else _TRAINED,
             )
@@ -159,7 +160,7 @@ def _teacher_recipe(plan: Plan, name: str, stills: bool, start: str) -> Recipe:
     """The single-facet baseline on the run's own backbone. It sees as many of its facet's clips as the run does."""
     recipe, tree = plan.recipe, plan.recipe.model_dump()
     assert recipe.picture is not None and isinstance(recipe.method, Faceted)
-    facet = recipe.method.facets[name].model_copy(update={"teacher": ""})
+    facet = recipe.method.facets[name].model_copy(update={"teacher": "", "videos": True})
     picture = tree["picture"] | {"local": None, "augment": recipe.picture.augment[:1]}
     if stills and recipe.init in (None, "imagenet"):
         picture |= {"frames": 1, "backbone": recipe.picture.backbone.replace("lgd/", "timm/")}

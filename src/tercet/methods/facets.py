@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from tercet.data.loader import Batch
 from tercet.recipes.methods import Faceted
@@ -24,6 +25,7 @@ class LabelSpace(nn.Module):
 
     table: Tensor  # [labels, dimensions]
     members: Tensor  # [facets, labels], 1 or 0
+    only_taught: Tensor  # bool [facets, 1]
     mean: Tensor
     axes: Tensor
 
@@ -32,6 +34,7 @@ class LabelSpace(nn.Module):
         counts, language = [len(facet.labels) for facet in settings.facets.values()], settings.language
         self._energy, self._by_distance = language.energy, getattr(settings, "intra", "") == "distance"
         self.register_buffer("members", torch.eye(len(counts)).repeat_interleave(torch.tensor(counts), 1), False)
+        self.register_buffer("only_taught", torch.tensor([[not f.videos] for f in settings.facets.values()]), False)
         if settings.has_words:
             self.register_buffer("table", torch.zeros(sum(counts), language.dimensions))
             self.register_buffer("mean", torch.zeros(language.width))
@@ -79,8 +82,14 @@ class LabelSpace(nn.Module):
         return q @ words.T - self._by_distance * words.square().sum(1) / 2
 
     def logits(self, q: Tensor) -> Tensor:
-        """Each label's score by its own facet's head, [B, labels]."""
-        return (self.against(q, self.table) * self.members).sum(1)
+        """Each label's score by its own facet's head, [B, labels].
+
+        A head that only follows a teacher gives a blend of labels, whose length says nothing, so it goes by cosine.
+        """
+        cosines = functional.normalize(q, dim=2) @ functional.normalize(self.table).T
+        return (torch.where(self.only_taught, self._energy * cosines, self.against(q, self.table)) * self.members).sum(
+            1
+        )
 
 
 def _shares(batch: Batch) -> Tensor:

@@ -81,6 +81,7 @@ class Facet(Settings):
     """Taken from the data and the teachers."""
 
     labels: tuple[str, ...] = ()
+    videos: bool = True  # whether it has any of its own, or only a teacher
     flip: bool = True
     teacher: str = ""  # a digest of its weights, "trained" for one that Tercet trains, or empty
 
