@@ -73,6 +73,7 @@ def growth(work: Path) -> None:
 
 
 with tempfile.TemporaryDirectory() as place:
-    start_up(Path(place), int(sys.argv[1]) if sys.argv[1:] else 2_000_000)
-    if not sys.argv[1:]:
+    if sys.argv[1:] != ["growth"]:
+        start_up(Path(place), 2_000_000)
+    if sys.argv[1:] != ["start-up"]:
         growth(Path(place))

@@ -1,12 +1,14 @@
+import gc
 import itertools
 import os
 import shutil
 from types import SimpleNamespace
 
+import av
 import numpy as np
 import pytest
 import torch
-from helpers import counting_frames, tone, write_media
+from helpers import QUICK, counting_frames, tone, write_media
 
 import tercet
 from tercet.data import packing
@@ -121,3 +123,11 @@ def test_a_lost_file_is_replaced_and_named(own_scenes, capsys):
     shutil.rmtree(own_scenes)
     with pytest.raises(tercet.TercetError, match="files in a row could not be read"):
         next(batches)
+
+
+def test_decoders_are_freed_while_files_are_scanned_and_packed(scenes, tmp_path, cache, monkeypatch):
+    """Only the garbage collector frees them, so with it off, memory would grow by a megabyte a file."""
+    collecting, opening = [], av.open
+    monkeypatch.setattr(av, "open", lambda *a, **k: collecting.append(gc.isenabled()) or opening(*a, **k))
+    tercet.pretrain(scenes, tmp_path / "run", steps=12, workers=0, **QUICK)
+    assert len(collecting) > 60 and all(collecting)

@@ -36,7 +36,10 @@ def cores() -> int:
 
 @contextlib.contextmanager
 def without_collecting() -> Generator[None, None, None]:
-    """Around building millions of tuples, which the garbage collector would walk again and again."""
+    """Around building millions of tuples, which the garbage collector would walk again and again.
+
+    Never around reading media: only the collector frees a decoder, and workers would inherit its being off.
+    """
     enabled = gc.isenabled()
     gc.disable()
     try:

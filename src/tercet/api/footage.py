@@ -23,7 +23,6 @@ from tercet.data.scanning import scan
 from tercet.data.splitting import pieces
 from tercet.errors import TercetError
 from tercet.hardware import pick_device
-from tercet.parallel import without_collecting
 from tercet.recipes.loading import Overrides
 from tercet.recipes.settings import Recipe
 from tercet.train.sizing import auto_size
@@ -73,7 +72,6 @@ def _training_files(catalog: Catalog, split: str | int | None, workers: int | No
     return scan(catalog.root, [item for item, role in zip(catalog.items, roles, strict=True) if role == TRAIN], workers)
 
 
-@without_collecting()
 def training_footage(
     catalog: Catalog,
     recipe: Recipe,

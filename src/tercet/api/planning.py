@@ -25,7 +25,6 @@ from tercet.hardware import loader_workers
 from tercet.inference.teachers import Teacher
 from tercet.methods import build_method
 from tercet.models.language import pooled_width
-from tercet.parallel import without_collecting
 from tercet.recipes.methods import Backbones, Faceted, Joint
 from tercet.recipes.settings import Recipe
 from tercet.runs.folder import Plan
@@ -135,7 +134,6 @@ def _without_duplicates(request: Request, found: Mapping[str, list[Item]]) -> li
     return [{"path": str(path), "other": str(other), "cause": cause} for path, (other, cause) in removed.items()]
 
 
-@without_collecting()
 def make_plan(request: Request) -> tuple[Plan, dict[str, Store]]:
     _check_models(request)
     recipe, found, skipped, teaching = request.recipe, {}, [], set()

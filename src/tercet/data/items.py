@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from tercet.console import say
 from tercet.errors import TercetError, suggest
 from tercet.media.probe import Info
+from tercet.parallel import without_collecting
 from tercet.storage import digest
 
 TRAIN, VAL, TEST, UNUSED = "train", "val", "test", "unused"
@@ -130,6 +131,7 @@ def offered(item: Item, modalities: Sequence[str], stills: bool) -> tuple[str, .
     return tuple(modality for modality in modalities if not obstacle(item, (modality,), stills))
 
 
+@without_collecting()
 def usable(
     items: Iterable[Item], modalities: Sequence[str], stills: bool, either: bool = False
 ) -> tuple[list[Item], list[Skipped]]:

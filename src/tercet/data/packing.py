@@ -19,7 +19,7 @@ from tercet.data.items import Item
 from tercet.data.scanning import stamp_of
 from tercet.data.shards import Shards, key_of, read_shard, write_shard
 from tercet.errors import MediaError, TercetError
-from tercet.parallel import cores, run_all, without_collecting
+from tercet.parallel import cores, run_all
 from tercet.recipes.settings import Recipe
 from tercet.storage import UNFINISHED, cache_folder, digest, write_text
 
@@ -45,7 +45,6 @@ def _bytes(item: Item, segment: int, form: Format) -> float:
     )
 
 
-@without_collecting()
 def build_pack(
     root: Path, items: Sequence[Item], form: Format, workers: int | None = None, samples: float = math.inf
 ) -> Shards | None:

@@ -74,6 +74,7 @@ def _remember(cache: Path, known: dict[str, Finding]) -> None:
     write_text(cache, json.dumps([list(known), stamps, marks, list(map(places.__getitem__, infos)), list(places)]))
 
 
+@without_collecting()
 def _sort_out(
     root: Path, items: Sequence[Item], cache: Path | None
 ) -> tuple[dict[str, Finding], list[tuple[str, float, str]]]:
@@ -87,7 +88,6 @@ def _sort_out(
     return known, new
 
 
-@without_collecting()
 def scan(root: Path, items: Sequence[Item], workers: int | None = None, remember: bool = True) -> list[Item]:
     """The items, with what their files hold filled in."""
     cache = cache_folder("scans") / f"{digest(_VERSION, os.fspath(root))}.json" if remember else None
@@ -103,4 +103,5 @@ def scan(root: Path, items: Sequence[Item], workers: int | None = None, remember
             if cache and ranks.rank() == 0 and (number == len(jobs) or time.monotonic() - saved > 300):
                 _remember(cache, known)
                 saved = time.monotonic()
-    return [tuple.__new__(Item, item[:7] + known[item.path] + item[10:]) for item in items]  # `_replace` is slow
+    with without_collecting():  # and without `_replace`, which is slow
+        return [tuple.__new__(Item, item[:7] + known[item.path] + item[10:]) for item in items]
