@@ -94,6 +94,8 @@ def plot(lines: Sequence[Line], against: str | None, path: Path) -> None:
                     axes.barh(label, means, xerr=reach, color="#4a7fb5", capsize=3)
             if against:
                 axes.set(title=name, xlabel=against, ylabel="%")
+                if against in ("minutes", "epochs"):
+                    axes.set_xlim(0, 1.1 * axes.get_xlim()[1])
                 axes.legend(frameon=False)
             else:
                 axes.set(title=name, xlabel="%")
