@@ -32,7 +32,9 @@ def random_batch(recipe, size=4):
     return {modality: torch.randn(2, size, *recipe.input_shape(modality)) for modality in recipe.modalities}
 
 
-def test_paper_size_has_the_published_counts():
+def test_paper_size_has_the_published_counts(monkeypatch):
+    # Counted as plain convolutions, as the paper does: ours skip the products with padding.
+    monkeypatch.delattr(FlatConv3d, "_conv_forward")
     recipe = load_recipe("crisscross", "paper")
     method = build_method(recipe)
     assert [count(method.backbone("video")), count(method.backbone("audio"))] == [15_379_136, 11_170_240]

@@ -165,10 +165,11 @@ def test_paper_sizes(name, backbone, width):
 
 @pytest.mark.parametrize("name", ["mvma", "mvma-vit", "byol", "dino", "simsiam", "supervised-pictures"])
 def test_every_picture_recipe_trains_and_loads(pictures, tmp_path, name):
-    result = tercet.pretrain(pictures, tmp_path / "run", recipe=name, size="tiny", steps=2, batch_size=4)
+    result = tercet.pretrain(pictures, tmp_path / "run", recipe=name, size="tiny", steps=2, batch_size=4, report=False)
     row = json.loads((tmp_path / "run/metrics.jsonl").read_text().splitlines()[-1])
     assert ("probe_accuracy" in row) == (name not in ("simsiam", "supervised-pictures"))
-    assert [score["name"] for score in result["verdict"]["scores"]] == ["picture k-NN", "picture finds another view"]
+    unlabelled = ["picture finds another view"] * (name != "supervised-pictures")
+    assert [score["name"] for score in result["verdict"]["scores"]] == ["picture k-NN", *unlabelled]
     assert tercet.load(tmp_path / "run").backbone("image")(torch.zeros(2, 3, 48, 48)).shape[0] == 2
 
 

@@ -191,9 +191,9 @@ def test_the_search_keeps_policies_that_spare_what_tells_classes_apart(pictures,
 
 def test_preview_draws_every_view_and_overwrites_only_its_own(tmp_path):
     Image.new("RGB", (300, 200), "red").save(tmp_path / "photo.png")
-    assert tercet.preview(tmp_path / "photo.png", tmp_path / "sheet.png", rows=1)["views"] == 12
+    assert tercet.preview(tmp_path / "photo.png", tmp_path / "sheet.png", recipe="mvma", rows=1)["views"] == 12
     assert Image.open(tmp_path / "sheet.png").size == (4 * 230 + 8 * 102 + 6, 236)
     video = write_media(tmp_path / "a.mp4", counting_frames(30), tone(3))
     assert tercet.preview(video, tmp_path / "sheet.png", size="tiny")["views"] == 4
-    with pytest.raises(TercetError, match="not an earlier preview"):
+    with pytest.raises(TercetError, match="not made by Tercet"):
         tercet.preview(video, tmp_path / "photo.png")

@@ -23,6 +23,7 @@ from tercet.media.source import open_source
 from tercet.recipes.settings import Recipe
 
 WINDOWS = 10  # the most that one row averages
+_FOOTAGE_PER_JOB = 600_000  # pixels times seconds, which take about a tenth of a second to decode
 
 
 class Stretch(NamedTuple):
@@ -67,13 +68,18 @@ def stretches(
 
 
 def _jobs(recipe: Recipe, wanted: Iterable[Stretch]) -> Iterator[list[Stretch]]:
-    job, values = list[Stretch](), 0
+    """Small enough in memory, and in decoding to share out a few large files. One file's cells stay together."""
+    job, values, footage = list[Stretch](), 0, 0.0
     for stretch in wanted:
+        if footage >= _FOOTAGE_PER_JOB and stretch.item.path != job[-1].item.path:
+            yield job
+            job, values, footage = [], 0, 0.0
         job.append(stretch)
+        footage += max(stretch.end - stretch.start, 0.1) * stretch.item.info.width * stretch.item.info.height
         values += Windows.of(recipe, [stretch.modality], len(stretch.centres)).values
         if values >= VALUES_PER_CHUNK / 4 or len(job) >= 64:
             yield job
-            job, values = [], 0
+            job, values, footage = [], 0, 0.0
     if job:
         yield job
 
