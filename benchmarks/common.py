@@ -1,6 +1,7 @@
 """What the benchmarks share: the sample data, the usual loaders, and fair timing."""
 
 import contextlib
+import multiprocessing
 import os
 import runpy
 import statistics
@@ -9,19 +10,24 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
 import psutil
-import torch
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 DATA = SHARED / "data"
 TERCET = (sys.executable, "-m", "tercet")
-CPU = torch.device("cpu")
 
-_cache = tempfile.TemporaryDirectory()  # so that packing is timed from nothing
-os.environ["TERCET_CACHE"] = _cache.name
+if "TERCET_BENCHMARK" not in os.environ:  # contenders inherit the folder
+    _work = tempfile.TemporaryDirectory()
+    os.environ["TERCET_BENCHMARK"] = _work.name
+    os.environ["TERCET_CACHE"] = f"{_work.name}/cache"  # so that packing is timed from nothing
+WORK = Path(os.environ["TERCET_BENCHMARK"])
+
+Contender = Callable[[], Callable[[], object]]  # it sets up, and returns what is timed
+_work_of_this_process: list[Callable[[], object]] = []
 
 
 def usual_loader(name: str) -> Any:
@@ -29,13 +35,22 @@ def usual_loader(name: str) -> Any:
 
 
 def one_core() -> None:
+    """For this process, and for those that it starts."""
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    torch.set_num_threads(1)
+    os.environ["OMP_NUM_THREADS"] = "1"
+
+
+def _megabytes(pid: int) -> float:
+    """Of a process and its children, with shared pages counted once."""
+    with contextlib.suppress(psutil.Error):
+        family = [(parent := psutil.Process(pid)), *parent.children(True)]
+        return sum(member.memory_full_info().pss for member in family) / 1e6
+    return 0.0
 
 
 def measure(*arguments: object) -> tuple[float, float]:
-    """A process's seconds, and the peak of its own and its children's memory in MB, with shared pages counted once."""
-    began, peak = time.perf_counter(), 0
+    """A command's seconds, and its peak memory in MB."""
+    began, peak = time.perf_counter(), 0.0
     with tempfile.TemporaryFile() as said:
         process = subprocess.Popen(list(map(str, arguments)), stdout=said, stderr=said)
         while True:
@@ -43,24 +58,43 @@ def measure(*arguments: object) -> tuple[float, float]:
                 status = process.wait(0.25)
                 break
             except subprocess.TimeoutExpired:
-                with contextlib.suppress(psutil.Error):
-                    family = [(parent := psutil.Process(process.pid)), *parent.children(True)]
-                    peak = max(peak, sum(member.memory_full_info().pss for member in family))
+                peak = max(peak, _megabytes(process.pid))
         said.seek(0)
         assert status == 0, said.read().decode()[-2000:]
-    return time.perf_counter() - began, peak / 1e6
+    return time.perf_counter() - began, peak
 
 
-def compare(contenders: dict[str, Callable[[], object]], samples: int, rounds: int = 7) -> list[float]:
-    """Print each contender's median time per sample, and its ratio to the first. Taking turns shares the noise."""
-    times: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(rounds + 1):
+def _turn(contender: Contender) -> tuple[float, object]:
+    if not _work_of_this_process:
+        _work_of_this_process.append(contender())
+    began = time.perf_counter()
+    note = _work_of_this_process[0]()
+    return time.perf_counter() - began, note if isinstance(note, str) else ""
+
+
+def compare(title: str, contenders: dict[str, Contender], samples: int, rounds: int) -> list[float]:
+    """Print each contender's median time per sample, its speed beside the first, its peak memory and its last note.
+
+    Each has a process of its own, so that none inherits another's heap, and they take turns, which shares the noise.
+    Memory is watched in a first round, which is not timed.
+    """
+    spawning, times = multiprocessing.get_context("spawn"), {name: [] for name in contenders}
+    with contextlib.ExitStack() as stack:
+        pools, peaks, notes = {}, dict.fromkeys(contenders, 0.0), {}
         for name, contender in contenders.items():
-            began = time.perf_counter()
-            contender()
-            times[name].append((time.perf_counter() - began) / samples)
-    medians = {name: statistics.median(values[1:]) for name, values in times.items()}
-    print("| | ms per sample | Speed |\n|---|---|---|")
-    for name, median in medians.items():
-        print(f"| {name} | {1000 * median:.1f} | {next(iter(medians.values())) / median:.2f}x |", flush=True)
-    return list(medians.values())
+            pools[name] = stack.enter_context(ProcessPoolExecutor(1, spawning))
+            pid, first = pools[name].submit(os.getpid).result(), pools[name].submit(_turn, contender)
+            while not first.done():
+                wait([first], 0.05)
+                peaks[name] = max(peaks[name], _megabytes(pid))
+            first.result()
+        for _ in range(rounds):
+            for name, contender in contenders.items():
+                seconds, notes[name] = pools[name].submit(_turn, contender).result()
+                times[name].append(seconds / samples)
+    medians = [statistics.median(values) for values in times.values()]
+    print(f"\n| {title} | ms | Speed | Peak MB | |\n|---|---|---|---|---|")
+    for name, median in zip(contenders, medians, strict=True):
+        figures = f"{1000 * median:.1f} | {medians[0] / median:.2f}x | {peaks[name]:.0f}"
+        print(f"| {name} | {figures} | {notes[name]} |", flush=True)
+    return medians

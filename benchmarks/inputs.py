@@ -1,4 +1,4 @@
-"""Inputs that nothing was tuned for, made once from the sample data with the ffmpeg command. Prints their folder."""
+"""Inputs that nothing was tuned for, made once from the sample data with the ffmpeg command."""
 
 import os
 import subprocess
@@ -9,9 +9,10 @@ from common import DATA
 from PIL import Image
 
 FOLDER = Path(tempfile.gettempdir()) / "tercet-benchmark-inputs"
-_SOURCES = sorted((DATA / "video/originals/kinetics400").rglob("*.mp4"))[1:4]
+_SOURCES = sorted((DATA / "video/originals/kinetics400").rglob("*.mp4"))[1:5]
 _CODECS = {
     "720p": "-vf scale=1280:720 -c:v libx264 -preset superfast -g 250",
+    "short-gops": "-vf scale=1280:720 -c:v libx264 -preset superfast -g 30",
     "1080p-hevc": "-vf scale=1920:1080 -c:v libx265 -preset ultrafast -x265-params log-level=error",
 }
 
@@ -21,7 +22,9 @@ def ffmpeg(*arguments: object) -> None:
 
 
 def made(name: str) -> Path:
-    """720p (long GOPs), 1080p-hevc, hours-N, photos (12 megapixels), copies-N or seconds-N (of UCF101's clips)."""
+    """720p (long GOPs), short-gops (as phones make them), 1080p-hevc, hours-N, photos (12 megapixels), or
+    copies-N and seconds-N (of UCF101's clips).
+    """
     if (folder := FOLDER / name).is_dir():
         return folder
     (scratch := FOLDER / f".{name}").mkdir(parents=True, exist_ok=True)
@@ -29,6 +32,10 @@ def made(name: str) -> Path:
     if name in _CODECS:
         for source in _SOURCES:
             ffmpeg("-i", source, "-t", 8, *_CODECS[name].split(), "-c:a", "copy", scratch / source.name)
+            if name == "short-gops":  # and four times as long
+                once = (scratch / source.name).rename(scratch / "once.mp4")
+                ffmpeg("-stream_loop", 3, "-i", once, "-c", "copy", scratch / source.name)
+                once.unlink()
     elif kind == "hours":
         clip = min((DATA / "video/ucf101/train/BandMarching").iterdir())
         ffmpeg("-stream_loop", -1, "-i", clip, "-t", 3600 * float(number), "-c", "copy", scratch / "long.mp4")
@@ -47,9 +54,3 @@ def made(name: str) -> Path:
             (target := scratch / clip.parent.name / f"{count}.mp4").parent.mkdir(exist_ok=True)
             target.write_bytes(clip.read_bytes() + (16).to_bytes(4) + b"free" + os.urandom(8))
     return scratch.rename(folder)
-
-
-if __name__ == "__main__":
-    for each in ("720p", "1080p-hevc", "photos"):
-        made(each)
-    print(FOLDER)

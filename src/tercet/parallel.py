@@ -36,7 +36,7 @@ def cores() -> int:
 
 @contextlib.contextmanager
 def without_collecting() -> Generator[None, None, None]:
-    """Around building millions of tuples, which the garbage collector would walk again and again.
+    """Around building a great many lasting objects, which the garbage collector would walk again and again.
 
     Never around reading media: only the collector frees a decoder, and workers would inherit its being off.
     """
@@ -46,7 +46,7 @@ def without_collecting() -> Generator[None, None, None]:
         yield
     finally:
         if enabled:
-            if gc.get_count()[0] > 1_000_000 and not gc.get_freeze_count():
+            if gc.get_count()[0] > 100_000 and not gc.get_freeze_count():
                 gc.freeze()  # and unfreezing makes them old, which spares them the young generations' walks
                 gc.unfreeze()
             gc.enable()

@@ -31,14 +31,18 @@ def explaining_full_disk(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a scratch path, which takes the place of `path` once it is safely on disk."""
+def atomic(path: Path, checked: bool = False) -> Iterator[Path]:
+    """Yield a scratch path, which takes the place of `path` once it is safely on disk.
+
+    A cache that is `checked` for damage when it is read need not wait for the disk.
+    """
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{UNFINISHED}")
     try:
         with explaining_full_disk(path):
             yield scratch
-            with scratch.open("rb+") as file:
-                os.fsync(file.fileno())
+            if not checked:
+                with scratch.open("rb+") as file:
+                    os.fsync(file.fileno())
             scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)

@@ -24,7 +24,6 @@ from tercet.evaluation.captioning import caption
 from tercet.evaluation.detecting import detect
 from tercet.evaluation.metrics import Outcome
 from tercet.evaluation.probes import probe_folder
-from tercet.evaluation.segmenting import segment
 from tercet.evaluation.summary import over_facets, summarise
 from tercet.evaluation.task import make_task
 from tercet.evaluation.trained import classifier
@@ -162,6 +161,8 @@ class _Scorer:
         model = self.load([pick_modality(self.recipe, "image")])
         if self.protocol == "detect":
             return detect(model, root, self.settings, self.keep, self.control, self.device, self.workers)
+        from tercet.evaluation.segmenting import segment  # SciPy takes a while to import
+
         return segment(model, root, self.settings, self.split, self.control, self.device)
 
 

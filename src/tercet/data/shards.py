@@ -35,7 +35,8 @@ def key_of(item: Item, segment: int) -> int:
 
 def write_shard(folder: Path, rows: list[dict[str, Any]]) -> None:
     """Shards have names of their own and never change, so jobs that share a pack need no lock."""
-    with atomic(folder / f"{uuid.uuid4().hex}.arrow") as scratch, pa.ipc.new_file(str(scratch), _SCHEMA) as writer:
+    path = folder / f"{uuid.uuid4().hex}.arrow"
+    with atomic(path, checked=True) as scratch, pa.ipc.new_file(str(scratch), _SCHEMA) as writer:
         writer.write_batch(pa.RecordBatch.from_pylist(rows, _SCHEMA))
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import av
-from av.stream import Disposition, Stream
+from av.stream import Discard, Disposition, Stream
 
 from tercet import watchdog
 from tercet.errors import MediaError
@@ -85,6 +85,9 @@ class Container:
     def packets(self, *streams: Stream) -> Iterator[Any]:
         """Packets from here on, up to the end or the first damage; of all streams if none is given."""
         self._at_start = False
+        # MP4's index lets it pass over other tracks unread. A picture may have 100 times the bytes of its sound.
+        for track in self.file.streams if self.format == "mov" else ():
+            track.discard = Discard.default if not streams or track in streams else Discard.all
         try:
             for packet in self.file.demux(*streams):
                 self._pulse.beats += 1

@@ -12,7 +12,8 @@ from tercet.errors import MediaError
 from tercet.media.container import Container, decode_packet
 
 _ROUNDING = 0.001  # Matroska keeps times in whole milliseconds
-_WORTH_A_SEEK = 10.0  # seconds; longer than the usual distance between keyframes
+_FAR = 10.0  # seconds; longer than the usual distance between keyframes
+_LEAST_SKIP = 0.15  # seconds; a seek wastes about this much that was read ahead
 _LOOK_AHEAD = 8  # packets
 
 
@@ -26,7 +27,7 @@ def frames_at(container: Container, times: Sequence[float]) -> Iterator[VideoFra
     coming: tuple[float, VideoFrame] | None = None
     frames: Iterator[tuple[float, VideoFrame]] = iter(())
     for place, time in enumerate(times):
-        if place == 0 or (coming is not None and time - coming[0] > _WORTH_A_SEEK):
+        if place == 0 or (coming is not None and _worth_a_seek(container, coming[0], time)):
             frames = container.decode_from(time, "video", lambda: _decode(container, times))
             if (coming := next(frames, None)) is None:
                 raise MediaError("its picture cannot be decoded")
@@ -37,13 +38,34 @@ def frames_at(container: Container, times: Sequence[float]) -> Iterator[VideoFra
         yield shown
 
 
+def _worth_a_seek(container: Container, now: float, time: float) -> bool:
+    """It is if the file's index has a keyframe on the way. Not every file has an index, or a whole one."""
+    if not 2 * _LEAST_SKIP < time - now <= _FAR:
+        return time - now > _FAR
+    stream: Any = container.video
+    tick, index = float(stream.time_base), stream.index_entries
+    # The index has decoding times, and a keyframe is shown a little later than that.
+    place = index.search_timestamp(int((time - _LEAST_SKIP + container.origin) / tick))
+    return bool(place >= 0 and index[place].timestamp * tick - container.origin > now + _LEAST_SKIP)
+
+
+def _can_skip(context: Any) -> bool:
+    """Whether a frame that the decoder takes for a non-reference one is really needed by no other.
+
+    HEVC marks them only within a temporal layer, so its header must say that there is just one (ISO 14496-15, 8.3.3.1).
+    """
+    header = context.extradata or b""
+    single_layer = len(header) > 21 and header[0] == 1 and header[21] >> 3 & 7 == 1
+    return bool(context.name == "h264" or (context.name == "hevc" and single_layer))
+
+
 def _decode(container: Container, times: list[float]) -> Iterator[tuple[float, VideoFrame]]:
     stream: Any = container.video
     tick, period = float(stream.time_base), 1 / float(stream.guessed_rate or 25)
     packets = container.packets(stream)
     # AVI has only decoding times, which run late by the decoder's delay.
     in_avi = container.format == "avi"
-    if stream.codec_context.name == "h264" and not in_avi:
+    if _can_skip(stream.codec_context) and not in_avi:
         packets = _skipping_unseen(packets, stream, [(time + container.origin) / tick for time in times])
     time = -period
     for packet in itertools.chain(packets, [None]):

@@ -144,15 +144,17 @@ def times_of(shots: Sequence[Shot]) -> list[float]:
 def render(shots: Sequence[Shot], frames: Iterable[VideoFrame]) -> list[NDArray[np.uint8]]:
     """Each shot as RGB [3, T, H, W], given a frame for each of `times_of(shots)`."""
     results = [np.empty((3, len(shot.times), shot.height, shot.width), np.uint8) for shot in shots]
-    uses: dict[float, list[tuple[Renderer, NDArray[np.uint8]]]] = {time: [] for time in times_of(shots)}
-    renderers = [Renderer(shot) for shot in shots]
-    for shot, renderer, result in zip(shots, renderers, results, strict=True):
+    renderers = {shot[1:]: Renderer(shot) for shot in shots}  # shots that differ only in their times share one
+    uses: dict[float, dict[Renderer, list[NDArray[np.uint8]]]] = {time: {} for time in times_of(shots)}
+    for shot, result in zip(shots, results, strict=True):
         for place, time in enumerate(shot.times):
-            uses[time].append((renderer, result[:, place]))
-    for targets, frame in zip(uses.values(), frames, strict=True):
-        for renderer, target in targets:
-            _copy(renderer(frame), target)
-    for renderer in renderers:
+            uses[time].setdefault(renderers[shot[1:]], []).append(result[:, place])
+    for wanted, frame in zip(uses.values(), frames, strict=True):
+        for renderer, targets in wanted.items():
+            rendered = renderer(frame)
+            for target in targets:
+                _copy(rendered, target)
+    for renderer in renderers.values():
         renderer.finish()
     return results
 

@@ -61,8 +61,11 @@ def timed_sound(container: Container) -> Iterator[tuple[float, AudioFrame]]:
 
 def to_mono(frames: list[AudioFrame]) -> Wave:
     """Join frames of one format and mix them down, with full scale at 1."""
-    layout = frames[0].layout
-    samples: NDArray[Any] = np.concatenate([frame.to_ndarray() for frame in frames], axis=1)
+    layout, queue = frames[0].layout, av.AudioFifo()  # several times faster than an array from each frame
+    for frame in frames:
+        frame.pts = None  # or it would insist on timestamps without jitter
+        queue.write(frame)
+    samples: NDArray[Any] = (queue.read() or frames[0]).to_ndarray()
     if not frames[0].format.is_planar:
         samples = samples.reshape(-1, layout.nb_channels).T
     wave: Wave = _mix(tuple(channel.name for channel in layout.channels)) @ samples.astype(np.float32, copy=False)

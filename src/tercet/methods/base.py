@@ -57,6 +57,10 @@ class Method(nn.Module):
     def forward(self, batch: Batch) -> Output:
         raise NotImplementedError
 
+    def networks(self) -> list[nn.Module]:
+        """What `train.compile` compiles: once for all views, where compiling the whole method would repeat it."""
+        return list(self.backbones.values())
+
     def backbones_changed(self) -> None:
         """They have been given other weights to start from."""
 

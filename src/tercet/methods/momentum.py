@@ -37,6 +37,9 @@ class MomentumMethod(Method):
             module.training = mode and isinstance(module, _BatchNorm)
         return self
 
+    def networks(self) -> list[nn.Module]:
+        return [*super().networks(), self.target]
+
     def backbones_changed(self) -> None:
         self.target[0].load_state_dict(self.backbone("video").state_dict())
 

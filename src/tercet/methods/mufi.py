@@ -25,6 +25,9 @@ class Mufi(Method):
         else:  # Eq. 2's one projection of the pooled feature, or Eq. 1's classifiers side by side
             self.heads = nn.Linear(backbone.dim, width if settings.has_words else self.label_space.members.shape[1])
 
+    def networks(self) -> list[nn.Module]:
+        return [self]  # which has one view, and takes its backbone's map
+
     def _head(self, features: Tensor) -> Tensor:
         """P_n(F(v)) for every facet, [B, facets, dimensions]; or the classifiers' logits [B, labels]."""
         out: Tensor = self.heads(self.dropout(features))

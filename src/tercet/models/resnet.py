@@ -1,13 +1,14 @@
 """CrissCross's sound backbone (Table S6): ResNet-18 on one channel, here at any width and depth."""
 
 from torch import Tensor, nn
-from torchvision.models.resnet import BasicBlock
 
 from tercet.models.backbone import Backbone, channels_last, init_convolutions
 
 
 class SoundResNet(Backbone):
     def __init__(self, width: int = 64, blocks: int = 2) -> None:
+        from torchvision.models.resnet import BasicBlock  # torchvision takes seconds to import
+
         super().__init__()
         self.stem = nn.Sequential(
             nn.Conv2d(1, width, 7, 2, 3, bias=False),

@@ -11,7 +11,7 @@ import torch
 from tercet import ranks
 from tercet.console import progress, say
 from tercet.errors import TrainingError
-from tercet.hardware import explaining_memory_errors, reusing_memory
+from tercet.hardware import explaining_memory_errors
 from tercet.methods.base import Clock
 from tercet.runs.folder import RunFolder
 from tercet.runs.model_file import Model
@@ -48,7 +48,7 @@ def fit(model: Model, feed: Feed, steps_per_epoch: float, run: RunFolder, device
         closing(feed.batches(first)) as batches,
         progress("Training", train.steps, first) as bar,
         explaining_memory_errors(_LESS_MEMORY),
-        reusing_memory(device),
+        stepper.running(),
         torch.random.fork_rng([device] if device.type == "cuda" else []),
     ):
         logged_at = saved_at = time.perf_counter()

@@ -3,7 +3,7 @@
 import itertools
 import time
 from collections.abc import Iterator
-from contextlib import closing, nullcontext
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +14,7 @@ from tercet.data.loader import Batch
 from tercet.hardware import autocast, reusing_memory
 from tercet.methods import build_method
 from tercet.methods.base import Clock, Method, Output
+from tercet.models.gradients import WideGradients, has_wide_convolutions
 from tercet.models.sharing import SharedNorms
 from tercet.recipes.settings import Recipe
 from tercet.train.optimiser import Optimiser
@@ -28,11 +29,21 @@ class Stepper:
         self.optimiser = Optimiser(method, recipe.optimiser, recipe.train.batch_size or 1)
         self.rate = 0.0
         self.skipped = self.skipped_in_a_row = torch.zeros((), device=device)  # steps with a NaN
-        for backbone in method.backbones.values() if recipe.train.compile else ():
-            backbone.compile(dynamic=False)
+        plain = device.type == "cpu" and recipe.train.precision != "bf16" and not recipe.train.compile
+        self._wide = plain and has_wide_convolutions(method)
         self._forward: nn.Module = method
         if ranks.count() > 1:  # buffers stay equal by themselves, since batch norm is synchronised
             self._forward = DistributedDataParallel(method, broadcast_buffers=False, find_unused_parameters=True)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Around a series of steps. Compiling ends with it, since any other use has shapes of its own."""
+        with ExitStack() as stack:
+            stack.enter_context(reusing_memory(self._device))
+            for network in self.method.networks() if self._recipe.train.compile else ():
+                network.forward = torch.compile(network.forward, dynamic=False)
+                stack.callback(delattr, network, "forward")
+            yield
 
     def _statistics(self) -> list[Tensor]:
         """What a forward pass may change, and a skipped step has to put back."""
@@ -43,7 +54,11 @@ class Stepper:
         """Forward and backward. Only the batch's last part exchanges gradients."""
         train, shared = self._recipe.train, self._forward is not self.method
         with self._forward.no_sync() if shared and not last else nullcontext():  # type: ignore[operator]
-            with autocast(self._device, train.precision), SharedNorms() if shared else nullcontext():
+            with (
+                autocast(self._device, train.precision),
+                SharedNorms() if shared else nullcontext(),
+                WideGradients() if self._wide else nullcontext(),
+            ):
                 output: Output = self._forward(batch)
             (output.loss / train.accumulate).backward()
         return output
@@ -81,7 +96,7 @@ class Stepper:
 def seconds_per_step(recipe: Recipe, feed: Feed, device: torch.device, patience: float) -> float:
     """Timed on a network of its own, for about `patience` seconds after warming up."""
     stepper, clock = Stepper(build_method(recipe), recipe, device), Clock(0, 1, 1)
-    with closing(overlapped(feed, device).batches()) as batches, reusing_memory(device):
+    with closing(overlapped(feed, device).batches()) as batches, stepper.running():
         for seconds in (patience / 4, patience):
             began, count = time.perf_counter(), 0
             while not count or ranks.either(time.perf_counter() - began < seconds)[0]:
