@@ -66,6 +66,7 @@ def measure(*arguments: object) -> tuple[float, float]:
 
 def _turn(contender: Contender) -> tuple[float, object]:
     if not _work_of_this_process:
+        multiprocessing.set_start_method("fork", force=True)  # for its own workers, as in any process on Linux
         _work_of_this_process.append(contender())
     began = time.perf_counter()
     note = _work_of_this_process[0]()
@@ -85,7 +86,7 @@ def compare(title: str, contenders: dict[str, Contender], samples: int, rounds: 
             pools[name] = stack.enter_context(ProcessPoolExecutor(1, spawning))
             pid, first = pools[name].submit(os.getpid).result(), pools[name].submit(_turn, contender)
             while not first.done():
-                wait([first], 0.05)
+                wait([first], max(0.05, peaks[name] / 5000))  # looking takes longer, the more there is
                 peaks[name] = max(peaks[name], _megabytes(pid))
             first.result()
         for _ in range(rounds):

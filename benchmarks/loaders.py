@@ -62,8 +62,8 @@ def cost_of_packing(root: Path, items: list[Item]) -> str:
         ratios.append(10 * np.log10(255**2 / np.maximum(errors, 0.65)).mean())  # a perfect frame counts as 50 dB
     packed, source = describe_pack(shards.folder)["bytes"], sum((root / item.path).stat().st_size for item in items)
     return (
-        f"Packing {sum(item.info.duration for item in items):.0f} s took {seconds:.1f} s, and {packed / 1e6:.1f} MB for "
-        f"{source / 1e6:.1f} MB. Its PSNR in RGB: mean {np.mean(ratios):.1f} dB, worst file {min(ratios):.1f} dB."
+        f"Packing {sum(item.info.duration for item in items):.0f} s took {seconds:.1f} s, and {packed / 1e6:.1f} MB "
+        f"for {source / 1e6:.1f} MB. Its PSNR in RGB: mean {np.mean(ratios):.1f} dB, worst file {min(ratios):.1f} dB."
     )
 
 

@@ -1,5 +1,8 @@
 """The baselines of training.py, as one would write them without Tercet."""
 
+import copy
+import itertools
+import os
 from pathlib import Path
 
 import torch
@@ -7,6 +10,8 @@ import torchvision
 from PIL import Image, ImageFilter
 from torch import Tensor, nn
 from torchvision.transforms import v2
+
+os.environ["LIGHTLY_DID_VERSION_CHECK"] = "True"  # or importing it asks its makers' server for news
 
 
 def _blurred(image: Image.Image) -> Image.Image:
@@ -30,6 +35,29 @@ class PlainViews(torch.utils.data.Dataset):
     def __getitem__(self, index: int) -> list[Tensor]:
         image = Image.open(self.paths[index]).convert("RGB")
         return [pipeline(view) for view in [crop(image) for crop in self.crops] for pipeline in self.pipelines]
+
+
+def byol_with_lightly(root: Path, multi: bool, output: int, batch: int, device: torch.device):
+    """The loss of a batch, the weights to train, and endless batches."""
+    from lightly.loss import NegativeCosineSimilarity
+    from lightly.models.modules import BYOLPredictionHead, BYOLProjectionHead
+    from lightly.models.utils import update_momentum
+
+    resnet = nn.Sequential(*list(torchvision.models.resnet50().children())[:-1], nn.Flatten())
+    online = nn.Sequential(resnet, BYOLProjectionHead(2048, 4096, output)).to(device)
+    predictor = BYOLPredictionHead(output, 4096, output).to(device)
+    target, distance = copy.deepcopy(online).requires_grad_(False), NegativeCosineSimilarity()
+    views, workers = PlainViews(sorted(root.iterdir()), multi), max(len(os.sched_getaffinity(0)) - 1, 1)
+    sampler = torch.utils.data.RandomSampler(views, True, 10**6)
+    loader = torch.utils.data.DataLoader(views, batch, None, sampler, None, workers, pin_memory=device.type == "cuda")
+
+    def loss(batch: list[Tensor]) -> Tensor:
+        update_momentum(online, target, 0.99)
+        batch = [view.to(device, non_blocking=True) for view in batch]
+        p, z = [predictor(online(view)) for view in batch], [target(view) for view in batch if view.shape[-1] == 224]
+        return sum(distance(a, b) for (i, a), (j, b) in itertools.product(enumerate(p), enumerate(z)) if i != j)
+
+    return loss, [*online.parameters(), *predictor.parameters()], iter(loader)
 
 
 def _spatial(layer: nn.Conv2d) -> nn.Conv3d:

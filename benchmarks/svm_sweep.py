@@ -41,7 +41,9 @@ def features() -> np.ndarray:
             model.recipe.picture.model_copy(update={"size": 96}), None, CROPS, random=True, pipeline=pipeline
         )
         corpus = Corpus(catalog.root, [item._replace(end=0) for item in scan(catalog.root, catalog.items[:CLASSES])])
-        rows = extract({0: ("video", model.method.eval().backbone("video"))}, corpus, plan, torch.device("cpu"), 0).rows[0]
+        rows = extract(
+            {0: ("video", model.method.eval().backbone("video"))}, corpus, plan, torch.device("cpu"), 0
+        ).rows[0]
         np.save(STORED, rows.flatten(0, 1).numpy())
     return np.load(STORED)
 

@@ -51,6 +51,25 @@ def test_a_gpu_gives_the_cpus_loss(name, settings):
 
 
 @needs_cuda
-def test_a_run_moves_from_the_gpu_to_the_cpu(scenes, tmp_path):
-    for steps, device in ((2, "cuda"), (4, "cpu")):
+@pytest.mark.parametrize("protocol", ["knn", "svm", "logistic", "retrieval", "linear", "finetune", "zero-shot"])
+def test_a_gpu_gives_the_cpus_score(protocol, joint_run, facets, cache, monkeypatch):
+    settings = {"train.steps": 30, "train.precision": "fp32"} if protocol in ("linear", "finetune") else {}
+    scores = []
+    for number, device in enumerate(("cuda", "cpu")):
+        monkeypatch.setenv("TERCET_CACHE", str(cache / str(number)))  # or they would share their features
+        scores.append(tercet.evaluate(joint_run, facets["round"], protocol=protocol, set=settings, device=device))
+    assert scores[0]["top1"] == pytest.approx(scores[1]["top1"], abs=101 / scores[0]["items"])
+
+
+@needs_cuda
+def test_a_gpu_gives_the_cpus_embeddings(joint_run, scenes):
+    paths = sorted(scenes.rglob("*.mp4"))[:4]
+    for modality in ("video", "audio"):
+        rows = [tercet.load(joint_run, device).embed(paths, modality) for device in ("cuda", "cpu")]
+        assert torch.cosine_similarity(*rows).min() > 0.999
+
+
+@needs_cuda
+def test_a_run_moves_between_the_gpu_and_the_cpu(scenes, tmp_path):
+    for steps, device in ((2, "cuda"), (4, "cpu"), (6, "cuda")):
         assert tercet.pretrain(scenes, tmp_path / "run", size="tiny", steps=steps, device=device)["steps"] == steps

@@ -1,5 +1,6 @@
 """Reading files that the tests write themselves."""
 
+import av
 import numpy as np
 import pytest
 import torch
@@ -8,6 +9,7 @@ from PIL import Image, ImageOps
 
 import tercet
 from tercet import MediaError, read_clip
+from tercet.media import frames as frames_module
 from tercet.media.container import Container
 from tercet.media.probe import probe
 from tercet.media.render import Box, Shot
@@ -29,6 +31,63 @@ def test_shows_the_last_frame_at_or_before_each_time(tmp_path, suffix, start, fp
 def test_seeks_between_distant_frames(tmp_path):
     path = write_media(tmp_path / "a.mp4", counting_frames(900))
     assert frame_numbers(read_clip(path, 1.5, 85, fps=1 / 17)) == [(15 + 170 * k) % 60 for k in range(5)]
+
+
+X264, X265 = "-c:v libx264 -x264-params", "-c:v libx265 -preset ultrafast -x265-params"
+CODINGS = {
+    "closed.mp4": f"{X264} keyint=15:b-adapt=0",
+    "open.mp4": f"{X264} keyint=15:open-gop=1:bframes=6:b-adapt=0",
+    "open.mkv": f"{X264} keyint=15:open-gop=1:b-adapt=0",
+    "refresh.mp4": f"{X264} keyint=15:intra-refresh=1:bframes=0",
+    "fragments.mp4": f"{X264} keyint=15 -movflags frag_keyframe+empty_moov",
+    "closed.ts": f"{X264} keyint=15",
+    "closed.flv": f"{X264} keyint=15",
+    "hevc.mp4": f"{X265} keyint=20:b-adapt=0",
+    "layers.mp4": f"{X265} keyint=20:b-adapt=0:temporal-layers=1",
+    "vp9.webm": "-c:v libvpx-vp9 -g 15 -deadline realtime",
+    "mpeg2.mpg": "-c:v mpeg2video -g 15 -bf 2",
+}
+
+
+def coded(path, options):
+    ffmpeg("-f", "lavfi", "-i", "testsrc2=128x96:25:8", "-f", "lavfi", "-i", "sine=d=8", *options.split(), path)
+    return path
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize("name", CODINGS)
+def test_seeking_and_skipping_give_the_frames_of_plain_decoding(tmp_path, name):
+    path, rng = coded(tmp_path / name, CODINGS[name]), np.random.default_rng(0)
+    with av.open(path) as file:
+        every = [(frame.time, frame.to_ndarray()) for frame in file.decode(video=0)]
+    for count in (2, 4, 8, 8, 16, 60):
+        places = sorted(rng.choice(len(every), count, replace=False))
+        with Container(path) as container:
+            found = frames_module.frames_at(container, [every[place][0] - container.origin for place in places])
+            assert [p for p, f in zip(places, found, strict=True) if (f.to_ndarray() != every[p][1]).any()] == []
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize(
+    ("options", "most"), [(f"{X264} keyint=10:bframes=0", 0.3), (f"{X265} keyint=250:b-adapt=0", 0.65)]
+)
+def test_sparse_frames_do_not_cost_decoding_them_all(tmp_path, monkeypatch, options, most):
+    decoded, plain = [], frames_module.decode_packet
+    monkeypatch.setattr(frames_module, "decode_packet", lambda *given: decoded.extend(got := plain(*given)) or got)
+    with Container(coded(tmp_path / "a.mp4", options)) as container:
+        list(frames_module.frames_at(container, [0.5, 3, 5.5, 7.9]))
+    assert len(decoded) < most * 200
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize("name", ["closed.mp4", "fragments.mp4"])
+def test_picture_and_sound_take_turns_in_one_open_file(tmp_path, name):
+    path, shot = coded(tmp_path / name, CODINGS[name]), Shot([5.0], Box(), 32, 24)
+    with Container(path) as one, Container(path) as other, Container(path) as both:
+        picture, sound = Recording(one).pictures([shot])[0], Recording(other).sound(32000, 8000, 16000)
+        for _ in range(2):
+            assert np.array_equal(Recording(both).pictures([shot])[0], picture)
+            assert np.allclose(Recording(both).sound(32000, 8000, 16000), sound, atol=1e-3) and sound.any()
 
 
 @pytest.mark.parametrize("degrees", [0, 90, 180, -90])

@@ -20,6 +20,21 @@ def check_workers(workers: int | None) -> None:
         raise TercetError("--workers cannot be negative.")
 
 
+def check_sources(data: PathLike | None, facets: Mapping[str, str], out: PathLike | None) -> PathLike:
+    """Gives `out`, which is optional only so that it can follow `data`."""
+    if out is None or (data is None and not facets):
+        raise TercetError("Give the data to train on, as DATA or as --facet NAME=DATA, and a folder for --out.")
+    return out
+
+
+def length_of(steps: int | None, epochs: float | None, minutes: float | None) -> dict[str, float]:
+    """The one that is given, if any, as a setting."""
+    lengths = {"train.steps": steps, "train.epochs": epochs, "train.minutes": minutes}
+    if len(given := {key: amount for key, amount in lengths.items() if amount is not None}) > 1:
+        raise TercetError("Give only one of --steps, --epochs and --minutes.")
+    return given
+
+
 def new_file(out: PathLike, suffixes: Sequence[str] = ()) -> Path:
     """A place for a command's output, with its folder made."""
     path = Path(out).expanduser().absolute()

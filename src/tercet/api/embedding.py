@@ -18,7 +18,7 @@ from tercet.api.arguments import PathLike, check_workers, new_file
 from tercet.api.launching import on_every_device
 from tercet.console import Bar, progress, say
 from tercet.data.catalog import all_media
-from tercet.data.items import Skipped, causes, tell_skipped
+from tercet.data.items import Skipped, causes, skips, tell_skipped
 from tercet.data.scanning import scan
 from tercet.errors import TercetError
 from tercet.hardware import pick_device
@@ -28,7 +28,6 @@ from tercet.inference.indexing import IndexWriter, name_of, version_of
 from tercet.inference.streaming import Stretch, cells, stream, stretches, tracks, why_not
 from tercet.methods.base import BACKBONE, Method
 from tercet.models.folding import folded
-from tercet.parallel import cores
 from tercet.recipes.settings import Recipe
 from tercet.runs import model_file
 from tercet.storage import cache_folder, digest
@@ -86,13 +85,12 @@ def embed(
             )
         )
         with progress("Embedding", sum(expected[file] - done[file] for file in todo)) as bar:
-            readers = cores() if workers is None else workers
-            rows = _rows(recipe, method, spaces, catalog.root, wanted, skipped, bar, where, readers)
+            rows = _rows(recipe, method, modalities, catalog.root, wanted, skipped, bar, where, workers)
             if ranks.rank() == 0:
                 writer.add(rows)
             deque(rows, 0)  # the other ranks only lend a hand
         count = ranks.first(lambda: writer.close(expected))
-    tell_skipped([Skipped(*entry) for entry in skipped.items()], "--json")
+    tell_skipped([Skipped(*entry) for entry in skipped.items()])
     return {
         "out": str(path),
         "rows": count,
@@ -100,31 +98,31 @@ def embed(
         "embedded": sum(files[file].path not in skipped for file in todo),
         "dropped": dropped,
         "columns": [column_of(space) for space in spaces],
-        "skipped": len(skipped),
-        "skipped_files": [{"path": name, "cause": cause} for name, cause in skipped.items()],
+        **skips(skipped.items()),
     }
 
 
 def _rows(
     recipe: Recipe,
     method: Method,
-    spaces: list[str],
+    modalities: list[str],
     root: Path,
     wanted: Iterator[Stretch],
     skipped: dict[str, str],
     bar: Bar,
     device: torch.device,
-    workers: int,
+    workers: int | None,
 ) -> Iterator[tuple[Stretch, Sequence[Tensor]]]:
     """Each stretch with its vector in every space. A file that fails joins `skipped`, and gives no more rows."""
+    spaces = [BACKBONE, *method.spaces()]
     with torch.no_grad():
-        blanks = {name: torch.zeros(1, *recipe.input_shape(name), device=device) for name in recipe.modalities}
+        blanks = {name: torch.zeros(1, *recipe.input_shape(name), device=device) for name in modalities}
         widths = {name: [part.shape[1] for part in method.encode(name, x, spaces)] for name, x in blanks.items()}
 
     def network(name: str, x: Tensor) -> Tensor:
         return torch.cat(method.encode(name, x, spaces), 1)
 
-    networks = {name: partial(network, name) for name in recipe.modalities}
+    networks = {name: partial(network, name) for name in modalities}
     for stretch, output in stream(recipe, networks, root, wanted, device, workers):
         bar.advance()
         if isinstance(output, str):

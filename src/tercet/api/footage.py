@@ -98,7 +98,7 @@ def training_footage(
     probed = getattr(recipe.method, "probe_lr", 0) and len({item.labels for item in items if item.labels}) > 1
     if probed or recipe.method.kind == "supervised":
         recipe = with_classes(recipe, items)
-    tell_skipped(skipped, "--json")
+    tell_skipped(skipped)
     if len(recipe.modalities) == 2 and not recipe.method.takes_either and len(skipped) > len(items):
         say("The recipe tercet also trains on files that have only one of the two.")
     return Footage(recipe, items, skipped)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from tercet.api.arguments import Classes, PathLike, check_workers, new_file
 from tercet.data.catalog import all_media, listed_names
-from tercet.data.items import Skipped, causes, tell_skipped
+from tercet.data.items import Skipped, causes, skips, tell_skipped
 from tercet.data.scanning import scan
 from tercet.errors import TercetError
 from tercet.hardware import pick_device
@@ -45,13 +45,8 @@ def _each_file(
             files.append({"path": item.path, **describe(outputs)})
     if not files:
         raise TercetError(f"Nothing in {data} can be read by this model: {causes(skipped)}.")
-    tell_skipped(skipped, "--json")
-    return {
-        "root": str(catalog.root),
-        "files": files,
-        "skipped": len(skipped),
-        "skipped_files": [s._asdict() for s in skipped],
-    }
+    tell_skipped(skipped)
+    return {"root": str(catalog.root), "files": files, **skips(skipped)}
 
 
 def _table_file(out: PathLike | None, columns: Sequence[str]) -> Path | None:

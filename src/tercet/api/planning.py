@@ -18,7 +18,7 @@ from tercet.data.inputs import fit_inputs
 from tercet.data.items import HELD_OUT, Catalog, Item, Skipped, usable
 from tercet.data.loader import Loader
 from tercet.data.packing import pack_if_it_pays
-from tercet.data.splitting import held_out, of_each_class, random_clips
+from tercet.data.splitting import apart, held_out, of_each_class, random_clips
 from tercet.errors import TercetError
 from tercet.evaluation.verdict import set_aside
 from tercet.hardware import loader_workers
@@ -167,8 +167,7 @@ def make_plan(request: Request) -> tuple[Plan, dict[str, Store]]:
     train, held = [], []
     for name in (name for name in found if name not in teaching):
         some, others = set_aside(found[name], recipe)
-        spare = held_out(some, 1 - recipe.train.share) if recipe.train.share < 1 else [False] * len(some)
-        train += [item for item, out in zip(some, spare, strict=True) if not out]
+        train += apart(some, held_out(some, 1 - recipe.train.share))[0] if recipe.train.share < 1 else some
         held += others
     if held:
         say(f"Training on {len(train)} items; {len(held)} more are held out to tell whether it learned.")

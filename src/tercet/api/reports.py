@@ -7,7 +7,7 @@ from typing import Any
 
 from tercet.api.arguments import PathLike, check_workers, new_file
 from tercet.errors import TercetError
-from tercet.hardware import loader_workers, pick_device
+from tercet.hardware import pick_device
 from tercet.reporting.report import write_report
 from tercet.runs.folder import RunFolder
 
@@ -32,5 +32,5 @@ def report(
         raise TercetError(f"There is no run at {missing[0]}. Give the folder that pretrain's --out named.")
     usual = folders[0].path / "report" if len(folders) == 1 else Path("comparison")
     path, where = new_file(out or f"{usual}{'' if media else '-no-media'}.html", [".html"]), pick_device(device)
-    write_report(folders, path, media, where, loader_workers(where, workers))
+    write_report(folders, path, media, where, workers)
     return {"out": str(path), "runs": [str(folder.path) for folder in folders], "media": media}

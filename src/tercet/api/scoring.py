@@ -31,7 +31,6 @@ from tercet.evaluation.zero_shot import zero_shot
 from tercet.hardware import pick_device
 from tercet.inference.encoder import pick_modality
 from tercet.inference.words import label_space_of
-from tercet.parallel import cores
 from tercet.recipes.evaluation import Evaluation, load_evaluation
 from tercet.recipes.loading import Overrides, without
 from tercet.recipes.settings import Recipe
@@ -133,12 +132,11 @@ class _Scorer:
     def _labelled(self, model: Model, catalog: Catalog, modalities: list[str], stills: bool) -> dict[str, Any]:
         settings = self.settings
         if self.protocol == "zero-shot":
-            readers = cores() if self.workers is None else self.workers
             return zero_shot(
-                model, catalog, modalities, stills, self.split, settings, self.control, self.device, readers
+                model, catalog, modalities, stills, self.split, settings, self.control, self.device, self.workers
             )
         task = make_task(catalog, modalities, stills, self.split, model.trained_on, settings.per_class)
-        tell_skipped([entry for entry in task.skipped if entry.cause != "it has no label" or not self.keep], "--json")
+        tell_skipped([entry for entry in task.skipped if entry.cause != "it has no label" or not self.keep])
         bench = Bench(model, task, modalities, settings, self.device, self.workers, self.control)
         if self.protocol == "caption":
             return caption(bench, self.keep)

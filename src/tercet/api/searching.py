@@ -17,7 +17,7 @@ from tercet.errors import MediaError, TercetError
 from tercet.hardware import pick_device
 from tercet.inference.encoder import over_files, pick_modality
 from tercet.inference.index import load_rows, read_about
-from tercet.inference.streaming import WINDOWS, tracks, why_not
+from tercet.inference.streaming import WINDOWS, tracks
 from tercet.inference.words import embed_words, facet_for
 from tercet.methods.base import BACKBONE
 from tercet.runs import model_file
@@ -112,7 +112,7 @@ def _from_example(model: Model, item: Item, modality: str, space: str, device: t
     networks = {modality: lambda x: method.encode(modality, x, [space])[0]}
     [(_, outputs)] = over_files(model.recipe, networks, Path(), [item], WINDOWS, device, 0)
     if isinstance(outputs, str):
-        raise MediaError(f"Cannot search by {item.path}: {outputs or why_not(item, [modality])}.")
+        raise MediaError(f"Cannot search by {item.path}: {outputs}.")
     return outputs[modality].mean(0)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from tercet.api.arguments import Named, PathLike, check_workers
+from tercet.api.arguments import Named, PathLike, check_sources, check_workers, length_of
 from tercet.api.facets import named, with_motion
 from tercet.api.study_runs import Runner
 from tercet.console import say
@@ -48,12 +48,9 @@ def study(
     """
     check_workers(workers)
     (design, home), facets = load_design(name), named(facet, "--facet", "DATA")
-    lengths = {"steps": steps, "epochs": epochs, "minutes": minutes}
-    length = {unit: amount for unit, amount in lengths.items() if amount is not None}
-    if out is None or (data is None and not facets):
-        raise TercetError("Give the data to train on, as DATA or as --facet NAME=DATA, and a folder for --out.")
-    if len(length) > 1 or (seeds is not None and seeds < 1):
-        raise TercetError("Give only one of --steps, --epochs and --minutes, and at least one seed.")
+    out, length = check_sources(data, facets, out), length_of(steps, epochs, minutes)
+    if seeds is not None and seeds < 1:
+        raise TercetError("--seeds must be at least 1.")
     catalogs = {} if data is None else {"": open_catalog(data, labels)}
     catalogs = with_motion(catalogs | {key: open_catalog(path) for key, path in facets.items()})
     cells = cells_of(design, home, {key: number for number, key in enumerate(facets, 1) if key in catalogs})
@@ -72,7 +69,7 @@ def study(
     files = [item for catalog in catalogs.values() for item in catalog.items]
     runner = Runner(
         design,
-        overlay(parse_overrides(set), {"train": length} if length else {}),
+        overlay(parse_overrides(set), parse_overrides(length)),
         size,
         auto_size(pick_device(device), len(files)),
         files,

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from tercet import ranks
-from tercet.api.arguments import Classes, Named, PathLike, check_workers, requested_recipe
+from tercet.api.arguments import Classes, Named, PathLike, check_sources, check_workers, length_of, requested_recipe
 from tercet.api.facets import all_teachers, chosen_facets, named, with_motion
 from tercet.api.launching import on_every_device
 from tercet.api.planning import Request, make_plan, open_stores
 from tercet.console import say
 from tercet.data.catalog import open_catalog
 from tercet.data.corpus import Corpus, Store
-from tercet.data.items import HELD_OUT
+from tercet.data.items import HELD_OUT, skips
 from tercet.data.loader import Loader
 from tercet.errors import TercetError
 from tercet.evaluation.verdict import Examination
@@ -63,11 +63,7 @@ def pretrain(
     began = time.perf_counter()
     check_workers(workers)
     facets, teachers = named(facet, "--facet", "DATA"), named(teacher, "--teacher", "MODEL")
-    lengths = {"train.steps": steps, "train.epochs": epochs, "train.minutes": minutes}
-    if out is None or (data is None and not facets):
-        raise TercetError("Give the data to train on, as DATA or as --facet NAME=DATA, and a folder for --out.")
-    if sum(length is not None for length in lengths.values()) > 1:
-        raise TercetError("Give only one of --steps, --epochs and --minutes.")
+    out, length = check_sources(data, facets, out), length_of(steps, epochs, minutes)
     if data is None and (labels or classes or split not in (None, HELD_OUT)):
         raise TercetError("--labels, --split and --classes are about DATA. A facet may be a table: --facet NAME=TABLE.")
     catalogs = {} if data is None else {"": open_catalog(data, labels, classes)}
@@ -75,7 +71,7 @@ def pretrain(
     run, where = RunFolder(out), pick_device(device)
     with run.claimed():
         plan = run.read_plan()
-        options = {**lengths, "train.batch_size": batch_size, "seed": seed, "init": init and os.fspath(init)}
+        options = {**length, "train.batch_size": batch_size, "seed": seed, "init": init and os.fspath(init)}
         files = [item for catalog in with_motion(catalogs).values() for item in catalog.items]
         auto = plan.recipe.size if plan else auto_size(where, len(files))
         requested = requested_recipe(recipe, size, set, auto, files, options, plan.requested if plan else None)
@@ -110,8 +106,7 @@ def _reported(run: RunFolder, result: dict[str, Any], request: Request, wanted: 
     if wanted:
         from tercet.reporting.report import write_report  # matplotlib takes a while to import
 
-        workers = loader_workers(request.device, request.workers)
-        ranks.first(lambda: write_report([run], run.path / "report.html", True, request.device, workers))
+        ranks.first(lambda: write_report([run], run.path / "report.html", True, request.device, request.workers))
     page = run.path / "report.html"
     return result | {"run": str(run.path), "report": str(page) if page.exists() else None}
 
@@ -151,10 +146,10 @@ def _train(run: RunFolder, plan: Plan, stores: dict[str, Store], request: Reques
     loader = Loader(recipe, Corpus(stores, plan.items), device, workers, lessons)
     last = fit(model, loader, steps_per_epoch(recipe, len(plan.items)), run, device)
     trained = time.perf_counter()
-    verdict = Examination(model, start(), stores, device, workers).verdict(plan.items, plan.held_out)
+    examination = Examination(model, start() if plan.held_out else None, stores, device, request.workers)
+    verdict = examination.verdict(plan.items, plan.held_out)
     run.save_model(model)
     lost = {path: cause for part in ranks.each(loader.lost) for path, cause in part.items()}
-    skipped = [*plan.skipped, *lost.items()]
     result = {
         "run": str(run.path),
         "recipe": recipe.name,
@@ -167,8 +162,7 @@ def _train(run: RunFolder, plan: Plan, stores: dict[str, Store], request: Reques
         "loss": last["loss"],
         "items": len(plan.items),
         "held_out": len(plan.held_out),
-        "skipped": len(skipped),
-        "skipped_files": [{"path": path, "cause": cause} for path, cause in skipped],
+        **skips([*plan.skipped, *lost.items()]),
         "duplicates": plan.duplicates,
         "verdict": verdict,
     }

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -152,10 +152,15 @@ def causes(skipped: Sequence[Skipped]) -> str:
     return "; ".join(f"{cause} ({count})" for cause, count in commonest)
 
 
-def tell_skipped(skipped: Sequence[Skipped], full_list: str) -> None:
+def skips(skipped: Collection[tuple[str, str]]) -> dict[str, Any]:
+    """What a command's result says about them."""
+    return {"skipped": len(skipped), "skipped_files": [{"path": path, "cause": cause} for path, cause in skipped]}
+
+
+def tell_skipped(skipped: Sequence[Skipped]) -> None:
     if skipped:
         say(f"Skipped {len(skipped)} unusable {'file' if len(skipped) == 1 else 'files'}:")
     for path, cause in skipped[:10]:
         say(f"  {path}: {cause}")
     if len(skipped) > 10:
-        say(f"  and {len(skipped) - 10} more; {full_list} has them all")
+        say(f"  and {len(skipped) - 10} more; --json has them all")

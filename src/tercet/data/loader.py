@@ -16,8 +16,8 @@ from tercet.augment.sounds import SoundPipeline, stretches
 from tercet.console import say
 from tercet.data.corpus import Corpus
 from tercet.data.facts import Facts, Lessons
-from tercet.data.sampling import AUGMENTING, TRIES, Draw, read_chunk
-from tercet.data.workers import Chunk, read_all
+from tercet.data.sampling import AUGMENTING, TRIES, read_chunk
+from tercet.data.workers import Chunk, joined, read_all
 from tercet.errors import TercetError
 from tercet.hardware import large_empty
 from tercet.recipes.settings import Recipe, Train
@@ -102,27 +102,20 @@ class Loader:
         for step in itertools.count(first_step):
             for part, its_pieces in zip(parts, pieces, strict=True):
                 began = time.perf_counter()
-                chunks = list(itertools.islice(reads, len(its_pieces)))
+                chunk = joined(list(itertools.islice(reads, len(its_pieces))))
                 self.waited += time.perf_counter() - began
-                draws = self._account(chunks, len(part))
-                views = {name: _join([chunk.views[name] for chunk in chunks]) for name in chunks[0].views}
-                facts = {name: x.to(self._device, non_blocking=True) for name, x in self._facts(draws).items()}
-                yield self._augment(views, step, part.start, self._facts.flippable(draws)) | facts
+                self._account(chunk, len(part))
+                facts = {name: x.to(self._device, non_blocking=True) for name, x in self._facts(chunk.draws).items()}
+                yield self._augment(chunk.views, step, part.start, self._facts.flippable(chunk.draws)) | facts
 
-    def _account(self, chunks: list[Chunk], size: int) -> list[Draw]:
-        failures = [failure for chunk in chunks for failure in chunk.failures]
-        draws = [draw for chunk in chunks for draw in chunk.draws]
-        if len(draws) < size:
+    def _account(self, chunk: Chunk, size: int) -> None:
+        if len(chunk.draws) < size:
+            path, cause = chunk.failures[-1]
             raise TercetError(
-                f"{TRIES} files in a row could not be read, such as {failures[-1].path}: {failures[-1].cause}. "
+                f"{TRIES} files in a row could not be read, such as {path}: {cause}. "
                 "Check that the data is still in place, then run the same command again."
             )
-        for path, cause in failures:
+        for path, cause in chunk.failures:
             if path not in self.lost:
                 self.lost[path] = cause
                 say(f"Cannot read {path} any more: {cause}. Other files take its place.", every_rank=True)
-        return draws
-
-
-def _join(parts: list[Tensor]) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(parts)

@@ -18,6 +18,7 @@ from tercet.storage import cache_folder, digest, write_text
 
 _VERSION = 2  # of what `probe` finds; a new one makes every file be probed again
 _BLOCK, _BLOCKS = 1 << 16, 32
+_WORTH_SHARING = 64 << 20  # bytes in the first files; with more, each is a job of its own
 HASHED_WHOLE = _BLOCK * _BLOCKS  # bytes
 Finding = tuple[str, int, Info]  # stamp, fingerprint and info
 
@@ -92,7 +93,8 @@ def scan(root: Path, items: Sequence[Item], workers: int | None = None, remember
     """The items, with what their files hold filled in."""
     cache = cache_folder("scans") / f"{digest(_VERSION, os.fspath(root))}.json" if remember else None
     known, new = ranks.first(lambda: _sort_out(root, items, cache))
-    size = min(64, 8 + len(new) // 64)
+    large = sum(int(stamp.partition(" ")[0]) for _, frames, stamp in new[:64] if stamp and not frames) > _WORTH_SHARING
+    size = min(64, (1 if large else 8) + len(new) // 64)
     jobs = [new[first : first + size] for first in range(0, len(new), size)]
     saved = time.monotonic()
     with progress("Checking files", len(new)) as bar:

@@ -3,6 +3,7 @@
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from tercet.data.folders import stem
 from tercet.data.items import Item
 from tercet.recipes.settings import Recipe
 from tercet.storage import digest
+
+Value = TypeVar("Value")
 
 _PIECE = 10.0  # seconds, the length of a Kinetics or AudioSet clip
 
@@ -46,6 +49,11 @@ def of_each_class(items: Sequence[Item], count: int) -> list[int]:
         taken[label := items[place].labels[:1]] += 1
         places += [place] * (taken[label] <= count)
     return sorted(places)
+
+
+def apart(values: Sequence[Value], held: Sequence[bool]) -> tuple[list[Value], list[Value]]:
+    """Those that stay, and those that are held out."""
+    return [value for value, out in zip(values, held, strict=True) if not out], list(itertools.compress(values, held))
 
 
 def held_out(items: Sequence[Item], share: float, seed: int = 0) -> list[bool]:

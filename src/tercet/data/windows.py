@@ -1,6 +1,7 @@
 """One pass over a corpus, window by window, for scoring and embedding. Each file is decoded once."""
 
 import functools
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,10 +12,11 @@ from tercet.augment.sounds import SoundPipeline
 from tercet.data.corpus import Corpus
 from tercet.data.items import Skipped
 from tercet.data.views import Windows
-from tercet.data.workers import Chunk, read_all, stack
+from tercet.data.workers import Chunk, joined, read_all, stack
 from tercet.errors import MediaError
 
 VALUES_PER_CHUNK = 8_000_000
+_PART = 4  # items
 
 
 def _read(corpus: Corpus, plan: Windows, indices: range) -> Chunk:
@@ -41,13 +43,17 @@ def input_pipelines(plan: Windows, device: torch.device) -> dict[str, PicturePip
 
 
 def window_batches(
-    corpus: Corpus, plan: Windows, device: torch.device, workers: int, share: slice = slice(None)
+    corpus: Corpus, plan: Windows, device: torch.device, workers: int | None, share: slice = slice(None)
 ) -> Iterator[Chunk]:
     """Chunks whose views are a model's input, [items, windows, ...]; or one rank's `share` of them."""
     pipelines, size = input_pipelines(plan, device), min(max(1, VALUES_PER_CHUNK // plan.values), 64)
     jobs = [range(first, min(first + size, len(corpus))) for first in range(0, len(corpus), size)][share]
-    reads = read_all(functools.partial(_read, corpus, plan), jobs, workers if len(jobs) > 2 else 0, device)
-    for job, chunk in zip(jobs, reads, strict=True):
+    # A chunk's size decides its random draws. It is read in parts, so that a few large files keep every core busy.
+    parts = [[job[low : low + _PART] for low in range(0, len(job), _PART)] for job in jobs]
+    every = list(itertools.chain.from_iterable(parts))
+    reads = read_all(functools.partial(_read, corpus, plan), every, workers if len(every) > 2 else 0, device)
+    for job, its_parts in zip(jobs, parts, strict=True):
+        chunk = joined(list(itertools.islice(reads, len(its_parts))))
         rng = np.random.default_rng([plan.seed, job.start // size, 1])
         inputs = {
             name: pipelines[name](x.flatten(0, 1), rng).unflatten(0, x.shape[:2]) for name, x in chunk.views.items()

@@ -15,7 +15,7 @@ from tercet import ranks
 from tercet.data.items import Skipped
 from tercet.data.views import Views
 from tercet.hardware import to_device
-from tercet.parallel import run_all
+from tercet.parallel import cores, run_all
 
 Job = TypeVar("Job")
 Read = TypeVar("Read")
@@ -41,15 +41,28 @@ def stack(samples: Sequence[Views]) -> dict[str, Tensor]:
     }
 
 
+def joined(chunks: Sequence[Chunk]) -> Chunk:
+    if len(chunks) == 1:
+        return chunks[0]
+    read = [chunk.views for chunk in chunks if chunk.views]
+    return Chunk(
+        {name: torch.cat([views[name] for views in read]) for name in (read[0] if read else ())},
+        [item for chunk in chunks for item in chunk.items],
+        [failure for chunk in chunks for failure in chunk.failures],
+        [draw for chunk in chunks for draw in chunk.draws],
+    )
+
+
 def _by_value(read: Callable[[Job], Read], job: Job) -> bytes:
     return pickle.dumps(read(job))
 
 
-def in_workers(read: Callable[[Job], Read], jobs: Iterable[Job], workers: int) -> Iterator[Read]:
-    """`read(job)` for each job, in this process if `workers` is 0.
+def in_workers(read: Callable[[Job], Read], jobs: Iterable[Job], workers: int | None) -> Iterator[Read]:
+    """`read(job)` for each job, in this process if `workers` is 0, and on every core if it is None.
 
     Tensors come through shared memory. A container may have as little as 64 MB of it, and then they are copied instead.
     """
+    workers = cores() if workers is None else workers
     if (
         workers
         and _SHARED.is_dir()
@@ -60,7 +73,9 @@ def in_workers(read: Callable[[Job], Read], jobs: Iterable[Job], workers: int) -
         yield from run_all(read, iter(jobs), workers)
 
 
-def read_all(read: Callable[[Job], Chunk], jobs: Iterable[Job], workers: int, device: torch.device) -> Iterator[Chunk]:
+def read_all(
+    read: Callable[[Job], Chunk], jobs: Iterable[Job], workers: int | None, device: torch.device
+) -> Iterator[Chunk]:
     """The same for chunks, whose views it moves to the device."""
     for chunk in in_workers(read, jobs, workers):
         yield chunk._replace(views={name: to_device(x, device) for name, x in chunk.views.items()})

@@ -26,7 +26,6 @@ from tercet.evaluation.task import Task
 from tercet.inference.features import extract
 from tercet.inference.keys import weights_digest, windows_digest
 from tercet.models.pooling import pooled
-from tercet.parallel import cores
 from tercet.recipes.evaluation import Evaluation
 from tercet.runs.model_file import Model
 from tercet.storage import atomic, cache_folder, digest
@@ -47,12 +46,11 @@ class Bench:
     ) -> None:
         self.task, self.modalities, self.settings = task, list(modalities), settings
         self.recipe, self.device, self.workers = settings.applied_to(model.recipe), device, workers
-        self.readers = cores() if workers is None else workers
         self._partial: dict[Path, NDArray[np.float32]] = {}
         self.models = {TRAINED: model}
         if control:
             items = task.pick(task.splits[0].train)
-            untrained = control_of(model.recipe, self.recipe, modalities, task.root, items, device, self.readers)
+            untrained = control_of(model.recipe, self.recipe, modalities, task.root, items, device, self.workers)
             self.models[UNTRAINED] = untrained
         self.methods = {name: each.method.to(device).eval() for name, each in self.models.items()}
 
@@ -127,4 +125,4 @@ class Bench:
                 return torch.from_numpy(np.lib.format.open_memmap(scratch, "w+", np.float32, shape))
 
             corpus = Corpus(self.task.root, items)
-            return extract(networks, corpus, plan, self.device, self.readers, allocate).failures
+            return extract(networks, corpus, plan, self.device, self.workers, allocate).failures

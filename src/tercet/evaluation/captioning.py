@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tercet.data.items import Item
+from tercet.data.items import Item, skips
 from tercet.data.loader import Batch, my_parts
 from tercet.data.sampling import item_at
 from tercet.evaluation.bench import TRAINED, UNTRAINED, Bench
 from tercet.evaluation.caption_metrics import caption_statistics
 from tercet.evaluation.intervals import interval
-from tercet.evaluation.metrics import value
+from tercet.evaluation.summary import without_top1
 from tercet.inference.keys import weights_digest
 from tercet.methods import build_method
 from tercet.methods.captioner import Captioner
@@ -81,19 +81,9 @@ def caption(bench: Bench, out: Path | None) -> dict[str, Any]:
         captioner = _train(bench, network, rows, out if network == TRAINED else None)
         guesses[network] = [text for part in rows[test].split(32) for text in captioner.describe(part.to(bench.device))]
     found = {network: caption_statistics(texts, [item.labels for item in items]) for network, texts in guesses.items()}
-    figures = {network: {key: value(f, len(test)) for key, f in each.items()} for network, each in found.items()}
-    sources = [item.source for item in items]
-    intervals = {key: interval(f, sources) for key, f in found[TRAINED].items()}
-    return {
-        "top1": None,
-        "ci95": intervals["CIDEr-D"],
-        "untrained_top1": None,
-        "items": len(test),
-        "skipped": len(bench.task.skipped),
-        "metrics": figures[TRAINED],
-        "intervals": intervals,
-        "untrained_metrics": figures.get(UNTRAINED, {}),
+    intervals = {key: interval(f, [item.source for item in items]) for key, f in found[TRAINED].items()}
+    return without_top1(found[TRAINED], found.get(UNTRAINED, {}), intervals, "CIDEr-D", len(test)) | {
         "captions": [{"path": item.path, "caption": text} for item, text in zip(items, guesses[TRAINED], strict=True)],
         "warnings": bench.task.warnings,
-        "skipped_files": [entry._asdict() for entry in bench.task.skipped],
+        **skips(bench.task.skipped),
     }

@@ -23,7 +23,7 @@ def control_of(
     root: Path,
     items: Sequence[Item],
     device: torch.device,
-    workers: int,
+    workers: int | None,
 ) -> Model:
     """`recipe`'s network as it was before training, with its batch norm calibrated on inputs as `fed` makes them."""
     items, plan = calibration_sample(fed, modalities, items)

@@ -13,12 +13,13 @@ from torch.nn import functional
 
 from tercet.console import progress
 from tercet.data.coco import Coco, DetectionLoader, resized, test_scale
-from tercet.data.items import tell_skipped
+from tercet.data.items import skips, tell_skipped
 from tercet.errors import TercetError
 from tercet.evaluation.bench import TRAINED, UNTRAINED
 from tercet.evaluation.control import control_of
 from tercet.evaluation.intervals import score_interval
-from tercet.evaluation.metrics import Statistic, value
+from tercet.evaluation.metrics import Statistic
+from tercet.evaluation.summary import without_top1
 from tercet.evaluation.task import overlap_warnings
 from tercet.hardware import loader_workers
 from tercet.inference.keys import weights_digest
@@ -49,7 +50,7 @@ def detect(
             f"{test.annotations} has categories that {train.annotations} lacks, or numbers them otherwise."
         )
     skipped = train.skipped + test.skipped
-    tell_skipped(skipped, "--json")
+    tell_skipped(skipped)
     starts = {TRAINED: model}
     if control:
         starts[UNTRAINED] = control_of(model.recipe, model.recipe, ["video"], root, train.items, device, 0)
@@ -77,20 +78,9 @@ def detect(
             device,
         )
         found[name] = statistics(test, _detections(detector, list(train.categories), test, device))
-    figures = {name: {key: value(f, len(test.ids)) for key, f in each.items()} for name, each in found.items()}
     intervals = {key: score_interval(f, test.ids, draws=_DRAWS) for key, f in found[TRAINED].items()}
-    return {
-        "top1": None,
-        "ci95": intervals["box_AP"],
-        "untrained_top1": None,
-        "items": len(test.ids),
-        "skipped": len(skipped),
-        "metrics": figures[TRAINED],
-        "intervals": intervals,
-        "untrained_metrics": figures.get(UNTRAINED, {}),
-        "warnings": overlap_warnings([(train.items, test.items)], model.trained_on),
-        "skipped_files": [entry._asdict() for entry in skipped],
-    }
+    result = without_top1(found[TRAINED], found.get(UNTRAINED, {}), intervals, "box_AP", len(test.ids))
+    return result | {"warnings": overlap_warnings([(train.items, test.items)], model.trained_on), **skips(skipped)}
 
 
 @torch.no_grad()

@@ -4,7 +4,6 @@ For each fold, a classifier learns from part of the pictures without any policy.
 five sub-policies that keep its loss low on the rest, which matches the augmented density to the plain one.
 """
 
-import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, get_args
@@ -19,7 +18,7 @@ from tercet.console import progress, say
 from tercet.data.corpus import Corpus
 from tercet.data.facts import targets_of
 from tercet.data.items import Item
-from tercet.data.splitting import held_out
+from tercet.data.splitting import apart, held_out
 from tercet.data.views import Windows
 from tercet.errors import TercetError, needing
 from tercet.inference.calibration import some
@@ -50,13 +49,12 @@ def search(
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     policy, losses = [], []
     for fold in range(folds):
-        held = held_out(items, 0.2, recipe.seed + fold)
-        if not any(held):
+        plain, held = apart(items, held_out(items, 0.2, recipe.seed + fold))
+        if not held:
             raise TercetError("There are too few pictures to hold any out for the search.")
         say(f"Fold {fold + 1} of {folds}.")
-        plain = [item for item, out in zip(items, held, strict=True) if not out]
         judge = Judge(train_classifier(None, recipe, root, plain, None, device, workers), device)
-        judge.look_at(Corpus(root, some(list(itertools.compress(items, held)), _PICTURES)))
+        judge.look_at(Corpus(root, some(held, _PICTURES)))
         study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=recipe.seed + fold))
         tried = []
         with progress("Searching", trials) as bar:

@@ -16,11 +16,12 @@ from torch.nn import functional
 from tercet.augment.pictures import PicturePipeline
 from tercet.console import progress
 from tercet.data.davis import VOID, Sequence, read_mask, sequences
-from tercet.data.items import Item, Skipped, causes, tell_skipped, usable
+from tercet.data.items import Item, Skipped, causes, skips, tell_skipped, usable
 from tercet.data.scanning import scan
 from tercet.errors import MediaError, TercetError
 from tercet.evaluation.control import control_of
 from tercet.evaluation.intervals import mean_of, score_interval
+from tercet.evaluation.summary import without_top1
 from tercet.media.still import open_still
 from tercet.recipes.evaluation import Evaluation, Propagation
 from tercet.runs.model_file import Model
@@ -135,22 +136,13 @@ def segment(
             bar.advance()
     if not owners:
         raise TercetError(f"No sequence in {root} can be scored: {causes(skipped) or 'there are none'}.")
-    tell_skipped(skipped, "--json")
+    tell_skipped(skipped)
     columns = {}
     for name, parts in rows.items():
         table = 100 * torch.from_numpy(np.concatenate(parts))
         columns[name] = {"J&F": table.mean(1), "J": table[:, 0], "F": table[:, 1]}
     own = columns["trained"] | {"J&F_copying_first_mask": columns["copied"]["J&F"]}
-    intervals = {key: score_interval(mean_of(values), owners) for key, values in own.items()}
-    return {
-        "top1": None,
-        "ci95": intervals["J&F"],
-        "untrained_top1": None,
-        "items": len(rows["trained"]),
-        "skipped": len(skipped),
-        "metrics": {key: float(values.mean()) for key, values in own.items()},
-        "intervals": intervals,
-        "untrained_metrics": {key: float(values.mean()) for key, values in columns.get("untrained", {}).items()},
-        "warnings": [],
-        "skipped_files": [entry._asdict() for entry in skipped],
-    }
+    trained, untrained = ({key: mean_of(x) for key, x in each.items()} for each in (own, columns.get("untrained", {})))
+    intervals = {key: score_interval(statistic, owners) for key, statistic in trained.items()}
+    result = without_top1(trained, untrained, intervals, "J&F", len(owners))
+    return result | {"items": len(rows["trained"]), "warnings": [], **skips(skipped)}

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tercet.data.items import skips
 from tercet.evaluation import metrics
 from tercet.evaluation.intervals import score_interval
 from tercet.evaluation.metrics import Outcome, Statistic
@@ -37,7 +38,6 @@ def summarise(task: Task, trained: Sequence[Outcome], untrained: Sequence[Outcom
         "ci95": intervals[names[0]],
         "untrained_top1": None if task.multi_label else controls.get(names[0]),
         "items": len(set(tested)),
-        "skipped": len(task.skipped),
         "metrics": figures,
         "intervals": intervals,
         "untrained_metrics": controls,
@@ -49,7 +49,23 @@ def summarise(task: Task, trained: Sequence[Outcome], untrained: Sequence[Outcom
         "classes": task.classes,
         **_by_class(task, trained, tested),
         "warnings": task.warnings,
-        "skipped_files": [entry._asdict() for entry in task.skipped],
+        **skips(task.skipped),
+    }
+
+
+def without_top1(
+    trained: dict[str, Statistic], untrained: dict[str, Statistic], intervals: dict[str, Any], headline: str, items: int
+) -> dict[str, Any]:
+    """The result of a protocol that does not classify."""
+    figures, controls = ({name: metrics.value(f, items) for name, f in each.items()} for each in (trained, untrained))
+    return {
+        "top1": None,
+        "ci95": intervals[headline],
+        "untrained_top1": None,
+        "items": items,
+        "metrics": figures,
+        "intervals": intervals,
+        "untrained_metrics": controls,
     }
 
 

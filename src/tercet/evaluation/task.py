@@ -11,7 +11,7 @@ from torch import Tensor
 from tercet.data.facts import targets_of
 from tercet.data.folders import ROLE_NAMES
 from tercet.data.items import TEST, TRAIN, VAL, Catalog, Item, Skipped, causes, obstacle, trimmed
-from tercet.data.splitting import held_out, of_each_class
+from tercet.data.splitting import apart, held_out, of_each_class
 from tercet.errors import TercetError
 from tercet.evaluation.intervals import FEW_SOURCES
 
@@ -48,8 +48,7 @@ class Task:
 
     def for_tuning(self, split: Split, share: float) -> Split | None:
         """The split's training part, divided again. None if it has no source to spare."""
-        held = held_out(self.pick(split.train), share)
-        train, test = ([p for p, out in zip(split.train, held, strict=True) if out == side] for side in (False, True))
+        train, test = apart(split.train, held_out(self.pick(split.train), share))
         return Split(f"{split.name}-tuning", train, test) if test else None
 
     def without(self, failures: Sequence[Skipped]) -> "Task":
@@ -128,9 +127,7 @@ def _own_split(catalog: Catalog, places: list[int]) -> tuple[list[int], list[int
     )
     if not any(held):
         raise TercetError(f"{catalog.root} has too few separate recordings to split. Give a table with a split column.")
-    return [p for p, out in zip(places, held, strict=True) if not out], [
-        p for p, out in zip(places, held, strict=True) if out
-    ]
+    return apart(places, held)
 
 
 def overlap_warnings(

@@ -54,7 +54,7 @@ def _predict(bench: Bench, model: Model, test: list[int]) -> Tensor:
     assert isinstance(method, Supervised) and model.recipe.method.kind == "supervised"
     networks = {modality: (modality, functools.partial(method.logits, modality)) for modality in bench.modalities}
     logits, _, failures = extract(
-        networks, Corpus(task.root, task.pick(test)), bench.plan(), bench.device, bench.readers
+        networks, Corpus(task.root, task.pick(test)), bench.plan(), bench.device, bench.workers
     )
     bench.task = task.without(failures)
     scores = torch.zeros(task.targets.shape)

@@ -12,7 +12,7 @@ from torch.nn import functional
 from tercet.data.corpus import Corpus, Store
 from tercet.data.facts import targets_of
 from tercet.data.items import Item, obstacle
-from tercet.data.splitting import held_out, held_out_endings, pieces
+from tercet.data.splitting import apart, held_out, held_out_endings, pieces
 from tercet.data.views import Windows
 from tercet.evaluation.intervals import interval, mean_of, score_interval
 from tercet.evaluation.metrics import confusion, hits
@@ -57,9 +57,7 @@ def set_aside(items: Sequence[Item], recipe: Recipe) -> tuple[list[Item], list[I
         held = held_out_endings(parts, max(share, FEWEST / len(parts)))
     if len(parts) < 3 * FEWEST or _sources(parts, held) < FEWEST:
         return parts, []
-    return [p for p, out in zip(parts, held, strict=True) if not out], [
-        p for p, out in zip(parts, held, strict=True) if out
-    ]
+    return apart(parts, held)
 
 
 def _sources(items: Sequence[Item], chosen: Sequence[bool]) -> int:
@@ -70,10 +68,10 @@ class Examination:
     """Calibrates the trained network's batch norm exactly as its start's, so that only their weights differ."""
 
     def __init__(
-        self, model: Model, start: Model, stores: Mapping[str, Store], device: torch.device, workers: int
+        self, model: Model, start: Model | None, stores: Mapping[str, Store], device: torch.device, workers: int | None
     ) -> None:
         self._recipe, self._stores, self._device, self._workers = model.recipe, stores, device, workers
-        self._methods = [model.method, start.method]
+        self._methods = [each.method for each in (model, start) if each]
 
     def _having(self, items: Sequence[Item], modality: str) -> list[Item]:
         return [item for item in items if not obstacle(item, [modality], item.info.still)]
@@ -81,7 +79,7 @@ class Examination:
     def verdict(self, trained_on: Sequence[Item], held: Sequence[Item]) -> dict[str, Any]:
         for modality in self._recipe.modalities:
             items, plan = calibration_sample(self._recipe, [modality], self._having(some(trained_on, 50_000), modality))
-            calibrate(self._methods[: 2 if held else 1], Corpus(self._stores, items), plan, self._device, self._workers)
+            calibrate(self._methods, Corpus(self._stores, items), plan, self._device, self._workers)
         results = self._scores(trained_on, some(held, _MOST_HELD)) if held else ()
         scores = [_compare(*result) for result in results if len(set(result.sources)) >= FEWEST]
         if not scores:

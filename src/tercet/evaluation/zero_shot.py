@@ -17,7 +17,7 @@ from tercet.errors import TercetError
 from tercet.evaluation.control import control_of
 from tercet.evaluation.metrics import classification
 from tercet.evaluation.summary import summarise
-from tercet.evaluation.task import Split, Task
+from tercet.evaluation.task import Split, Task, overlap_warnings
 from tercet.inference.features import extract
 from tercet.inference.words import embed_words, facet_for
 from tercet.methods.base import Method
@@ -37,8 +37,7 @@ def _task(catalog: Catalog, modalities: Sequence[str], stills: bool, split: str 
     classes = sorted({label for item, _ in labelled for label in item.labels})
     if not items or len(classes) < 2:
         raise TercetError(f"{catalog.root} needs usable test files, and two classes or more. {causes(skipped)}".strip())
-    seen = [item.path for item in items if item.fingerprint in model.trained_on]
-    warnings = [f"Warning: {len(seen)} test files were used to train this model, such as {path}." for path in seen[:1]]
+    warnings = overlap_warnings([([], items)], model.trained_on, by_class=False)
     splits = [Split(split or "1", [], list(range(len(items))))]
     return Task(catalog.root, items, classes, targets_of(items, classes), splits, skipped, warnings)
 
@@ -52,10 +51,10 @@ def zero_shot(
     settings: Evaluation,
     control: bool,
     device: torch.device,
-    workers: int,
+    workers: int | None,
 ) -> dict[str, Any]:
     task, fed = _task(catalog, modalities, stills, split, model), settings.applied_to(model.recipe)
-    tell_skipped(task.skipped, "--json")
+    tell_skipped(task.skipped)
     words = embed_words(model, task.classes)
     facet, methods = facet_for(model, words, settings.facet), [model.method]
     if control:

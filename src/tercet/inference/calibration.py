@@ -33,7 +33,9 @@ def calibration_sample(recipe: Recipe, modalities: Sequence[str], items: Sequenc
 
 
 @torch.no_grad()
-def calibrate(methods: Sequence[Method], corpus: Corpus, plan: Windows, device: torch.device, workers: int) -> None:
+def calibrate(
+    methods: Sequence[Method], corpus: Corpus, plan: Windows, device: torch.device, workers: int | None
+) -> None:
     """Give each network the mean statistics of the corpus's windows, and leave it in eval mode."""
     norms = {
         m: m.momentum for method in methods for m in method.to(device).eval().modules() if isinstance(m, _BatchNorm)

@@ -15,7 +15,6 @@ from tercet.errors import MediaError, TercetError, suggest
 from tercet.hardware import pick_device
 from tercet.inference.streaming import WINDOWS, stream, stretches, tracks, why_not
 from tercet.methods.base import BACKBONE
-from tercet.parallel import cores
 from tercet.recipes.settings import Recipe
 from tercet.runs.model_file import Model, load_model
 
@@ -45,7 +44,7 @@ def over_files(
     if windows < 1:
         raise TercetError("`windows` must be at least 1.")
     wanted = (each for item in items for each in stretches(recipe, item, tracks(item, networks), None, windows))
-    outputs = stream(recipe, networks, root, wanted, device, cores() if workers is None else workers)
+    outputs = stream(recipe, networks, root, wanted, device, workers)
     with progress("Embedding", len(items)) as bar:
         for item in items:
             mine = {stretch.modality: out for stretch, out in itertools.islice(outputs, len(tracks(item, networks)))}

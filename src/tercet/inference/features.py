@@ -38,7 +38,7 @@ def extract(
     corpus: Corpus,
     plan: Windows,
     device: torch.device,
-    workers: int,
+    workers: int | None,
     allocate: Callable[[Key, tuple[int, ...]], Tensor] = lambda key, shape: torch.zeros(shape),
 ) -> Features[Key]:
     """All networks share one decoding of each file. Ranks share the work, and each ends with all the rows."""

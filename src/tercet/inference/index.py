@@ -52,7 +52,9 @@ class Rows(NamedTuple):
     vectors: Tensor  # [N, D], of unit length
 
     def nearest(self, query: Tensor, count: int) -> list[dict[str, Any]]:
-        scores, places = (self.vectors @ (query / query.norm().clamp(min=1e-12))).topk(min(count, len(self.vectors)))
+        unit = query / query.norm().clamp(min=1e-12)
+        cosines = self.vectors.numpy() @ unit.numpy()  # NumPy's product uses every core, and PyTorch's only one
+        scores, places = torch.from_numpy(cosines).topk(min(count, len(cosines)))
         return [
             row | {"score": score}
             for row, score in zip(self.facts.take(places.numpy()).to_pylist(), scores.tolist(), strict=True)

@@ -105,13 +105,15 @@ def stream(
     root: Path,
     wanted: Iterable[Stretch],
     device: torch.device,
-    workers: int,
+    workers: int | None,
 ) -> Iterator[tuple[Stretch, Tensor | str]]:
     """Each stretch in order, with its network's output [windows, D] on the CPU, or the reason why it has none."""
     pipelines, rng = input_pipelines(Windows.of(recipe, list(networks)), device), np.random.default_rng(0)
     jobs = itertools.islice(_jobs(recipe, wanted), ranks.rank(), None, ranks.count())
-    ahead = list(itertools.islice(jobs, 3))  # starting workers does not pay for a few files
-    reads = in_workers(functools.partial(_read, recipe, root), itertools.chain(ahead, jobs), workers * (len(ahead) > 2))
+    ahead = list(itertools.islice(jobs, 2))  # starting workers does not pay for one job
+    reads = in_workers(
+        functools.partial(_read, recipe, root), itertools.chain(ahead, jobs), workers if len(ahead) > 1 else 0
+    )
 
     def outputs() -> Iterator[list[tuple[Stretch, Tensor | str]]]:
         for job, views, failures in reads:

@@ -3,6 +3,8 @@
 import itertools
 from collections.abc import Sequence
 from contextlib import closing
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,8 +20,9 @@ from tercet.data.loader import Loader
 from tercet.data.views import Windows
 from tercet.inference.calibration import some
 from tercet.inference.features import extract
+from tercet.parallel import run_all
 from tercet.reporting import charts, sheets
-from tercet.reporting.excerpts import excerpt
+from tercet.reporting.excerpts import Excerpt, excerpt
 from tercet.reporting.pages import inline_picture
 from tercet.runs.folder import Plan
 from tercet.runs.model_file import Model
@@ -51,8 +54,12 @@ def _label(item: Item) -> str:
     return ", ".join(item.labels) or "no label"
 
 
+def _excerpt(roots: dict[str, Path], job: tuple[Item, int, int]) -> Excerpt:
+    return excerpt(roots[job[0].facet], *job)
+
+
 def _modality(
-    model: Model, plan: Plan, modality: str, media: bool, device: torch.device, workers: int
+    model: Model, plan: Plan, modality: str, media: bool, device: torch.device, workers: int | None
 ) -> dict[str, Any] | None:
     def having(items: list[Item], count: int) -> list[Item]:
         return list(
@@ -68,28 +75,27 @@ def _modality(
         return None
     vectors = rows[0][read].mean(1)
     cosines, labels = functional.normalize(vectors) @ functional.normalize(vectors).T, sorted(set(map(_label, items)))
+    cards = []  # each query and its neighbours; clips of its own recording would be no feat
+    for query in range(_QUERIES * media):
+        others = (p for p in cosines[query].argsort(descending=True).tolist() if items[p].source != items[query].source)
+        cards.append([query, *itertools.islice(others, _NEIGHBOURS)])
+    jobs = [(item, 48, 0) for item in items] * media + [(items[place], 112, 2) for row in cards for place in row]
+    shown = iter(list(run_all(partial(_excerpt, plan.roots), jobs, workers)))
     points = [
-        {
-            "x": x,
-            "y": y,
-            "label": labels.index(_label(item)),
-            "excerpt": media and excerpt(plan.roots[item.facet], item, 48),
-        }
+        {"x": x, "y": y, "label": labels.index(_label(item)), "excerpt": media and next(shown)}
         for item, (x, y) in zip(items, flat_map(cosines).tolist(), strict=True)
     ]
-
-    def card(place: int, query: int) -> dict[str, Any]:
-        shown = excerpt(plan.roots[items[place].facet], items[place], 112, 2)
-        return {
-            "excerpt": shown,
-            "label": _label(items[place]),
-            "score": None if place == query else float(cosines[query, place]),
-        }
-
-    neighbours = []
-    for query in range(_QUERIES * media):  # clips of the query's own recording would be no feat
-        others = (p for p in cosines[query].argsort(descending=True).tolist() if items[p].source != items[query].source)
-        neighbours.append([card(place, query) for place in [query, *itertools.islice(others, _NEIGHBOURS)]])
+    neighbours = [
+        [
+            {
+                "excerpt": next(shown),
+                "label": _label(items[place]),
+                "score": None if place == row[0] else float(cosines[row[0], place]),
+            }
+            for place in row
+        ]
+        for row in cards
+    ]
     labels = labels if media else numbered(labels)
     return {
         "name": _NAMES[modality],
@@ -109,7 +115,7 @@ def _views(plan: Plan) -> str:
         return inline_picture(sheets.contact_sheet(sheets.views_of(recipe, next(batches))))
 
 
-def gallery(model: Model, plan: Plan, media: bool, device: torch.device, workers: int) -> dict[str, Any] | None:
+def gallery(model: Model, plan: Plan, media: bool, device: torch.device, workers: int | None) -> dict[str, Any] | None:
     """None if the run's files can no longer be read."""
     model.method.to(device).eval()
     parts = [part for m in model.recipe.modalities if (part := _modality(model, plan, m, media, device, workers))]

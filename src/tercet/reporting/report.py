@@ -74,7 +74,7 @@ def _scores(result: dict[str, Any], evaluations: Sequence[dict[str, Any]], media
     return scores
 
 
-def _describe(run: RunFolder, name: str, media: bool, device: torch.device, workers: int) -> dict[str, Any]:
+def _describe(run: RunFolder, name: str, media: bool, device: torch.device, workers: int | None) -> dict[str, Any]:
     model, plan, rows = load_model(run.path), run.read_plan(), read_metrics(run.path)
     result = run.read_result(plan) or {}
     if "verdict" in result and plan:
@@ -112,7 +112,7 @@ def _describe(run: RunFolder, name: str, media: bool, device: torch.device, work
     }
 
 
-def write_report(runs: Sequence[RunFolder], path: Path, media: bool, device: torch.device, workers: int) -> None:
+def write_report(runs: Sequence[RunFolder], path: Path, media: bool, device: torch.device, workers: int | None) -> None:
     """Without `media`, the page has no footage, and no file's or folder's name but the runs' own."""
     check_replaceable(path)
     say("Writing the report.")

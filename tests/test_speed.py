@@ -1,0 +1,93 @@
+"""What is there for speed alone must change no result."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from helpers import CPU, FACETED, QUICK, same_weights, small_mufi
+from torch import nn
+from torch.testing import assert_close
+
+import tercet
+from tercet.data import windows
+from tercet.data.catalog import open_catalog
+from tercet.data.corpus import Corpus
+from tercet.data.items import usable
+from tercet.data.scanning import scan
+from tercet.data.views import Windows
+from tercet.models import gradients
+from tercet.recipes.loading import load_recipe
+
+
+@pytest.mark.parametrize(
+    ("options", "wide"),
+    [
+        ({"kernel_size": 1}, True),
+        ({"kernel_size": 1, "stride": 2}, True),
+        ({"kernel_size": 3, "padding": 1}, True),
+        ({"kernel_size": (3, 1), "stride": (2, 1), "padding": (1, 0)}, True),
+        ({"kernel_size": (2, 3), "stride": (1, 3), "padding": (0, 2)}, True),
+        ({"kernel_size": 3, "padding": "same"}, False),
+        ({"kernel_size": 3, "dilation": 2}, False),
+        ({"kernel_size": 3, "groups": 2}, False),
+        ({"kernel_size": 3, "bias": True}, False),
+    ],
+)
+def test_wide_gradients_are_pytorchs(monkeypatch, options, wide):
+    monkeypatch.setattr(gradients, "_WIDE", 1)
+    monkeypatch.setattr(gradients, "_ROWS", 100)
+    layer = nn.Conv2d(4, 6, **{"bias": False} | options).double()
+    x = torch.randn(7, 4, 9, 8, dtype=torch.float64, requires_grad=True)
+    with gradients.WideGradients():
+        ours = layer(x)
+    assert ("Wide" in ours.grad_fn.name()) == wide
+    slopes, inputs = torch.randn_like(ours), [x, layer.weight]
+    assert_close(*([y, *torch.autograd.grad(y, inputs, slopes)] for y in (ours.relu_(), layer(x).relu())))
+
+
+def test_windows_do_not_depend_on_how_reading_is_shared(own_scenes, monkeypatch):
+    items, _ = usable(scan(own_scenes, open_catalog(own_scenes).items), ["video", "audio"], False)
+    for item in items[3:9]:  # more than a whole part
+        (own_scenes / item.path).unlink()
+    recipe = load_recipe("crisscross", "tiny")
+    plan = Windows(recipe.picture, recipe.sound, 2, random=True, pipeline=recipe.pipelines["crisscross"])
+    [shared] = windows.window_batches(Corpus(own_scenes, items), plan, CPU, 2)
+    monkeypatch.setattr(windows, "_PART", 64)
+    [whole] = windows.window_batches(Corpus(own_scenes, items), plan, CPU, 0)
+    assert_close(shared.views, whole.views, atol=0, rtol=0)
+    assert shared[1:3] == whole[1:3] and shared.items == np.delete(range(len(items)), range(3, 9)).tolist()
+
+
+@pytest.mark.parametrize(("recipe", "networks"), [("crisscross", 2), ("byol", 2), ("mufi", 1)])
+def test_compiling_covers_the_networks_and_ends_with_the_training(
+    recipe, networks, scenes, pictures, facets, language, tmp_path, monkeypatch
+):
+    calls = []
+
+    def compiler(forward, **options):
+        calls.append(mine := [])
+        return lambda *given: mine.append(given) or forward(*given)
+
+    monkeypatch.setattr(torch, "compile", compiler)
+    options = {
+        "crisscross": QUICK | {"data": scenes, "set": {}},
+        "byol": QUICK | {"data": pictures, "set": {}},
+        "mufi": FACETED | {"facet": facets, "set": small_mufi(language, **{"method.teachers": "none"})},
+    }[recipe] | {"recipe": recipe, "steps": 2}
+    for name, compiled in (("plain", False), ("compiled", True)):
+        tercet.pretrain(out=tmp_path / name, **options | {"set": options["set"] | {"train.compile": compiled}})
+    assert [len(each) for each in calls] == [2 if recipe == "mufi" else 4] * networks
+    assert same_weights(tmp_path / "plain", tmp_path / "compiled")
+
+
+def test_commands_import_only_what_they_need():
+    script = """
+import sys, tercet
+tercet.check
+assert "torch" not in sys.modules
+tercet.embed, tercet.search, tercet.tag, tercet.evaluate, tercet.pack, tercet.pretrain
+print({"torchvision", "timm", "torch._dynamo", "scipy", "matplotlib", "transformers"} & set(sys.modules))
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "set()\n"
