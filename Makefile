@@ -17,10 +17,8 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-dev
 	$(BIN)/python -m pip install --quiet -e ".[bench]"
-	inputs=$$($(BIN)/python -B benchmarks/inputs.py) && for script in training commands embedding svm_sweep \
-		video_loader "video_loader $$inputs/720p" "video_loader $$inputs/1080p-hevc" \
-		picture_loader "picture_loader $$inputs/photos" scale duplicates kills; do \
-		set -- $$script; echo "## $$script"; $(BIN)/python -B benchmarks/$$1.py $$2 || exit; done
+	for script in training loaders embedding commands svm_sweep scale duplicates kills; do \
+		echo "## $$script"; $(BIN)/python -B benchmarks/$$script.py || exit; done
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -73,22 +73,23 @@ def _turn(contender: Contender) -> tuple[float, object]:
     return time.perf_counter() - began, note if isinstance(note, str) else ""
 
 
-def compare(title: str, contenders: dict[str, Contender], samples: int, rounds: int) -> list[float]:
+def compare(title: str, contenders: dict[str, Contender], samples: int, rounds: int, untimed: int = 1) -> list[float]:
     """Print each contender's median time per sample, its speed beside the first, its peak memory and its last note.
 
     Each has a process of its own, so that none inherits another's heap, and they take turns, which shares the noise.
-    Memory is watched in a first round, which is not timed.
+    Memory is watched in the first rounds, which are not timed.
     """
     spawning, times = multiprocessing.get_context("spawn"), {name: [] for name in contenders}
     with contextlib.ExitStack() as stack:
         pools, peaks, notes = {}, dict.fromkeys(contenders, 0.0), {}
         for name, contender in contenders.items():
             pools[name] = stack.enter_context(ProcessPoolExecutor(1, spawning))
-            pid, first = pools[name].submit(os.getpid).result(), pools[name].submit(_turn, contender)
-            while not first.done():
-                wait([first], max(0.05, peaks[name] / 5000))  # looking takes longer, the more there is
-                peaks[name] = max(peaks[name], _megabytes(pid))
-            first.result()
+            pid = pools[name].submit(os.getpid).result()
+            for turn in [pools[name].submit(_turn, contender) for _ in range(untimed)]:
+                while wait([turn], max(0.05, peaks[name] / 5000)).not_done:  # looking takes longer, the more there is
+                    peaks[name] = max(peaks[name], _megabytes(pid))
+                turn.result()
+            peaks[name] = max(peaks[name], _megabytes(pid))
         for _ in range(rounds):
             for name, contender in contenders.items():
                 seconds, notes[name] = pools[name].submit(_turn, contender).result()

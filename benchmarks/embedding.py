@@ -1,6 +1,7 @@
-"""`embed` against torchcodec and torchvision, `pack` against ffmpeg, and `search` against FAISS.
+"""`embed` against torchcodec and torchvision, `read_clip` against torchcodec and decord2, `pack` against ffmpeg,
+and `search` against FAISS.
 
-Arguments choose among embedding, packing and searching.
+Arguments choose among embedding, reading, packing and searching.
 """
 
 import multiprocessing
@@ -62,6 +63,10 @@ def with_tercet(folder: Path):
     return lambda: tercet.embed(MODEL, folder, WORK / f"{time.time_ns()}.parquet", modality="video", device="cpu")
 
 
+def with_encoder(folder: Path):
+    return partial(tercet.load(MODEL, "cpu").embed, videos(folder))
+
+
 def decode_references(path: Path) -> None:
     with av.open(path) as file:
         context = file.streams.video[0].codec_context
@@ -81,10 +86,37 @@ def embedding() -> None:
         recipe = load_recipe(name, size, {"sound": None})
         save_model(MODEL, Model(recipe, build_method(recipe)))
         contenders = {"torchcodec and torchvision": with_torchcodec, "Tercet": with_tercet}
+        if folder == KINETICS:
+            contenders["Tercet, `load(run).embed`"] = with_encoder
         if size == "tiny" and folder.name != "short-gops":
             contenders["Only decoding the reference frames"] = only_decoding
         contenders = {title: partial(each, folder) for title, each in contenders.items()}
         compare(f"Embedding a file, {size}: {folder.name}", contenders, len(videos(folder)), 3)
+
+
+def clips_by(reader: str, folder: Path):
+    """A second of 16 frames at full size, from the fourth second of each file. Only Tercet also reads its sound."""
+    times = 3 + np.arange(16) / 16
+    if reader == "torchcodec":
+        from torchcodec.decoders import VideoDecoder
+
+        def read(path: Path) -> object:
+            return VideoDecoder(path, seek_mode="approximate").get_frames_played_at(times.tolist())
+    elif reader == "decord2":
+        from decord import VideoReader
+
+        def read(path: Path) -> object:
+            file = VideoReader(str(path), num_threads=1)
+            return file.get_batch((times * file.get_avg_fps()).astype(int))
+    else:
+        read = partial(tercet.read_clip, start=3, duration=1)
+    return lambda: [read(path) is None for path in videos(folder)]
+
+
+def reading() -> None:
+    for folder in (KINETICS, made("720p"), made("1080p-hevc")):
+        contenders = {name: partial(clips_by, name, folder) for name in ("torchcodec", "decord2", "Tercet")}
+        compare(f"Reading a clip: {folder.name}", contenders, len(videos(folder)), 3)
 
 
 def with_ffmpeg(folder: Path):
@@ -138,6 +170,6 @@ def searching(count: int = 1_000_000, part: int = 50_000) -> None:
 
 
 if __name__ == "__main__":
-    for job in (embedding, packing, searching):
+    for job in (embedding, reading, packing, searching):
         if job.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             job()

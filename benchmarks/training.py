@@ -37,6 +37,7 @@ from tercet.train.step import Stepper
 DEVICE = pick_device(None)
 GPU, PRECISION = DEVICE.type == "cuda", "bf16" if has_fast_bf16(DEVICE) else "fp32"
 STEPS, ROUNDS = (20, 3) if GPU else (1, 3)  # in a round, and timed rounds
+UNTIMED = 3  # rounds, in which the heap stops growing
 GFLOP = 41.7  # of one CrissCross sample
 VIDEOS, PICTURES = WORK / "videos", WORK / "pictures"
 FACET = {"method.facets": {"a": {"labels": list("abcdefgh")}}, "method.language.width": 8}
@@ -140,10 +141,10 @@ def write_inputs() -> None:
 
 def profile(name: str, batch: int) -> None:
     steps = with_tercet(name, batch, ready=name == "mufi")
-    for _ in range(3):
-        steps()
-    with torch.profiler.profile() as profiler:
-        steps()
+    with torch.profiler.profile(schedule=torch.profiler.schedule(wait=1, warmup=UNTIMED, active=1)) as profiler:
+        for _ in range(UNTIMED + 2):
+            steps()
+            profiler.step()
     times = {e.key: e.self_device_time_total if GPU else e.self_cpu_time_total for e in profiler.key_averages()}
     print(f"\n{name}: {sum(times.values()) / 1e3 / batch / STEPS:.1f} ms a sample, of which")
     for key in sorted(times, key=times.get, reverse=True)[:12]:
@@ -155,7 +156,7 @@ def race(name: str, batch: int, peers: dict, ready: bool = False) -> float:
     contenders = peers | {"Tercet": partial(with_tercet, name, batch, ready)}
     if "--compile" in sys.argv:
         contenders["Tercet, compiled"] = partial(with_tercet, name, batch, ready, True)
-    return compare(f"A sample of {name}, in batches of {batch}", contenders, batch * STEPS, ROUNDS)[len(peers)]
+    return compare(f"A sample of {name}, in batches of {batch}", contenders, batch * STEPS, ROUNDS, UNTIMED)[len(peers)]
 
 
 def crisscross(batch: int) -> None:
@@ -178,7 +179,7 @@ def chosen_batch() -> None:
     for each in (batch // 2, batch, 2 * batch):  # one at a time, since each may take most of the memory
         try:
             contender = {"Tercet": partial(with_tercet, "tercet", each, size=size)}
-            compare(f"A sample of tercet, in batches of {each}", contender, each * STEPS, 3 * ROUNDS)
+            compare(f"A sample of tercet, in batches of {each}", contender, each * STEPS, 3 * ROUNDS, UNTIMED)
         except torch.OutOfMemoryError:
             print(f"A batch of {each} does not fit.")
 

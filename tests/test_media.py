@@ -69,14 +69,19 @@ def test_seeking_and_skipping_give_the_frames_of_plain_decoding(tmp_path, name):
 
 @needs_ffmpeg
 @pytest.mark.parametrize(
-    ("options", "most"), [(f"{X264} keyint=10:bframes=0", 0.3), (f"{X265} keyint=250:b-adapt=0", 0.65)]
+    ("options", "shares"),
+    [
+        (f"{X264} keyint=10:bframes=0", (0, 0.3)),
+        (f"{X265} keyint=250:b-adapt=0", (0, 0.65)),
+        (f"{X265} keyint=250:b-adapt=0:temporal-layers=1", (0.95, 1)),  # where it cannot tell which frames to spare
+    ],
 )
-def test_sparse_frames_do_not_cost_decoding_them_all(tmp_path, monkeypatch, options, most):
+def test_sparse_frames_do_not_cost_decoding_them_all(tmp_path, monkeypatch, options, shares):
     decoded, plain = [], frames_module.decode_packet
     monkeypatch.setattr(frames_module, "decode_packet", lambda *given: decoded.extend(got := plain(*given)) or got)
     with Container(coded(tmp_path / "a.mp4", options)) as container:
         list(frames_module.frames_at(container, [0.5, 3, 5.5, 7.9]))
-    assert len(decoded) < most * 200
+    assert shares[0] < len(decoded) / 200 <= shares[1]
 
 
 @needs_ffmpeg

@@ -28,6 +28,7 @@ from tercet.recipes.loading import load_recipe
         ({"kernel_size": 1, "stride": 2}, True),
         ({"kernel_size": 3, "padding": 1}, True),
         ({"kernel_size": (3, 1), "stride": (2, 1), "padding": (1, 0)}, True),
+        ({"kernel_size": (3, 1), "padding": (1, 0)}, True),
         ({"kernel_size": (2, 3), "stride": (1, 3), "padding": (0, 2)}, True),
         ({"kernel_size": 3, "padding": "same"}, False),
         ({"kernel_size": 3, "dilation": 2}, False),
@@ -35,14 +36,14 @@ from tercet.recipes.loading import load_recipe
         ({"kernel_size": 3, "bias": True}, False),
     ],
 )
-def test_wide_gradients_are_pytorchs(monkeypatch, options, wide):
+def test_product_gradients_are_pytorchs(monkeypatch, options, wide):
     monkeypatch.setattr(gradients, "_WIDE", 1)
     monkeypatch.setattr(gradients, "_ROWS", 100)
     layer = nn.Conv2d(4, 6, **{"bias": False} | options).double()
     x = torch.randn(7, 4, 9, 8, dtype=torch.float64, requires_grad=True)
-    with gradients.WideGradients():
+    with gradients.ProductGradients():
         ours = layer(x)
-    assert ("Wide" in ours.grad_fn.name()) == wide
+    assert (ours.grad_fn.name() == "_ConvolutionBackward") == wide
     slopes, inputs = torch.randn_like(ours), [x, layer.weight]
     assert_close(*([y, *torch.autograd.grad(y, inputs, slopes)] for y in (ours.relu_(), layer(x).relu())))
 

@@ -14,7 +14,7 @@ from tercet.data.loader import Batch
 from tercet.hardware import autocast, reusing_memory
 from tercet.methods import build_method
 from tercet.methods.base import Clock, Method, Output
-from tercet.models.gradients import WideGradients, has_wide_convolutions
+from tercet.models.gradients import ProductGradients, gains_from_products
 from tercet.models.sharing import SharedNorms
 from tercet.recipes.settings import Recipe
 from tercet.train.optimiser import Optimiser
@@ -30,7 +30,7 @@ class Stepper:
         self.rate = 0.0
         self.skipped = self.skipped_in_a_row = torch.zeros((), device=device)  # steps with a NaN
         plain = device.type == "cpu" and recipe.train.precision != "bf16" and not recipe.train.compile
-        self._wide = plain and has_wide_convolutions(method)
+        self._products = plain and gains_from_products(method)
         self._forward: nn.Module = method
         if ranks.count() > 1:  # buffers stay equal by themselves, since batch norm is synchronised
             self._forward = DistributedDataParallel(method, broadcast_buffers=False, find_unused_parameters=True)
@@ -57,7 +57,7 @@ class Stepper:
             with (
                 autocast(self._device, train.precision),
                 SharedNorms() if shared else nullcontext(),
-                WideGradients() if self._wide else nullcontext(),
+                ProductGradients() if self._products else nullcontext(),
             ):
                 output: Output = self._forward(batch)
             (output.loss / train.accumulate).backward()
