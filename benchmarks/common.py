@@ -64,20 +64,29 @@ def measure(*arguments: object) -> tuple[float, float]:
     return time.perf_counter() - began, peak
 
 
-def _turn(contender: Contender) -> tuple[float, object]:
+def _turn(contender: Contender, lead_in: int = 0) -> tuple[float, object]:
     if not _work_of_this_process:
         multiprocessing.set_start_method("fork", force=True)  # for its own workers, as in any process on Linux
         _work_of_this_process.append(contender())
+    for _ in range(lead_in):
+        _work_of_this_process[0]()
     began = time.perf_counter()
     note = _work_of_this_process[0]()
-    return time.perf_counter() - began, note if isinstance(note, str) else ""
+    seconds, notes = time.perf_counter() - began, [note] if note and isinstance(note, str) else []
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        notes.append(f"{torch.cuda.max_memory_allocated() / 1e6:.0f} MB of the GPU")
+        torch.cuda.empty_cache()  # the others need the room
+    return seconds, "; ".join(notes)
 
 
-def compare(title: str, contenders: dict[str, Contender], samples: int, rounds: int, untimed: int = 1) -> list[float]:
+def compare(
+    title: str, contenders: dict[str, Contender], samples: int, rounds: int, untimed: int = 1, lead_in: int = 0
+) -> list[float]:
     """Print each contender's median time per sample, its speed beside the first, its peak memory and its last note.
 
     Each has a process of its own, so that none inherits another's heap, and they take turns, which shares the noise.
-    Memory is watched in the first rounds, which are not timed.
+    Memory is watched in the first rounds, which are not timed. Neither are the `lead_in` calls that begin a turn,
+    which use up what a loader has read ahead during the others' turns.
     """
     spawning, times = multiprocessing.get_context("spawn"), {name: [] for name in contenders}
     with contextlib.ExitStack() as stack:
@@ -92,7 +101,7 @@ def compare(title: str, contenders: dict[str, Contender], samples: int, rounds: 
             peaks[name] = max(peaks[name], _megabytes(pid))
         for _ in range(rounds):
             for name, contender in contenders.items():
-                seconds, notes[name] = pools[name].submit(_turn, contender).result()
+                seconds, notes[name] = pools[name].submit(_turn, contender, lead_in).result()
                 times[name].append(seconds / samples)
     medians = [statistics.median(values) for values in times.values()]
     print(f"\n| {title} | ms | Speed | Peak MB | |\n|---|---|---|---|---|")

@@ -5,6 +5,8 @@ Arguments choose among embedding, reading, packing and searching.
 """
 
 import multiprocessing
+import os
+import shutil
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -59,12 +61,17 @@ def with_torchcodec(folder: Path):
     return embed
 
 
+def afresh(work):
+    """With an empty cache, so that checking the files is timed too."""
+    return lambda: (shutil.rmtree(os.environ["TERCET_CACHE"], ignore_errors=True), work())
+
+
 def with_tercet(folder: Path):
-    return lambda: tercet.embed(MODEL, folder, WORK / f"{time.time_ns()}.parquet", modality="video", device="cpu")
+    return afresh(lambda: tercet.embed(MODEL, folder, WORK / f"{time.time()}.parquet", modality="video", device="cpu"))
 
 
 def with_encoder(folder: Path):
-    return partial(tercet.load(MODEL, "cpu").embed, videos(folder))
+    return lambda: tercet.load(MODEL, "cpu").embed(videos(folder))
 
 
 def decode_references(path: Path) -> None:
@@ -130,7 +137,7 @@ def with_ffmpeg(folder: Path):
 
 
 def repacking(folder: Path):
-    return lambda: (tercet.pack(folder, clear=True), tercet.pack(folder, recipe="crisscross", size="paper"))
+    return afresh(partial(tercet.pack, folder, recipe="crisscross", size="paper"))
 
 
 def packing() -> None:

@@ -36,8 +36,9 @@ from tercet.train.step import Stepper
 
 DEVICE = pick_device(None)
 GPU, PRECISION = DEVICE.type == "cuda", "bf16" if has_fast_bf16(DEVICE) else "fp32"
-STEPS, ROUNDS = (20, 3) if GPU else (1, 3)  # in a round, and timed rounds
+STEPS, ROUNDS = (40, 3) if GPU else (1, 3)  # in a round, and timed rounds
 UNTIMED = 3  # rounds, in which the heap stops growing
+LEAD_IN = int(GPU)  # on a CPU, every step has the loader read one batch, however far ahead it is
 GFLOP = 41.7  # of one CrissCross sample
 VIDEOS, PICTURES = WORK / "videos", WORK / "pictures"
 FACET = {"method.facets": {"a": {"labels": list("abcdefgh")}}, "method.language.width": 8}
@@ -116,6 +117,7 @@ def matrix_rate() -> float:
             began = time.perf_counter()
             [x @ x for _ in range(STEPS)][-1][0, 0].item()
             best = max(best, 2 * STEPS * side**3 / (time.perf_counter() - began) / 1e9)
+    torch.cuda.empty_cache()
     return best
 
 
@@ -145,7 +147,8 @@ def profile(name: str, batch: int) -> None:
         for _ in range(UNTIMED + 2):
             steps()
             profiler.step()
-    times = {e.key: e.self_device_time_total if GPU else e.self_cpu_time_total for e in profiler.key_averages()}
+    events = [event for event in profiler.key_averages() if event.device_type.name == DEVICE.type.upper()]
+    times = {event.key: event.self_device_time_total if GPU else event.self_cpu_time_total for event in events}
     print(f"\n{name}: {sum(times.values()) / 1e3 / batch / STEPS:.1f} ms a sample, of which")
     for key in sorted(times, key=times.get, reverse=True)[:12]:
         print(f"{times[key] / sum(times.values()):6.1%} {key}")
@@ -156,7 +159,9 @@ def race(name: str, batch: int, peers: dict, ready: bool = False) -> float:
     contenders = peers | {"Tercet": partial(with_tercet, name, batch, ready)}
     if "--compile" in sys.argv:
         contenders["Tercet, compiled"] = partial(with_tercet, name, batch, ready, True)
-    return compare(f"A sample of {name}, in batches of {batch}", contenders, batch * STEPS, ROUNDS, UNTIMED)[len(peers)]
+    return compare(f"A sample of {name}, in batches of {batch}", contenders, batch * STEPS, ROUNDS, UNTIMED, LEAD_IN)[
+        len(peers)
+    ]
 
 
 def crisscross(batch: int) -> None:
@@ -175,11 +180,12 @@ def chosen_batch() -> None:
     """What `--size auto` picks for a large collection, beside half and twice that."""
     size, items = auto_size(DEVICE, 100_000), 100_000
     batch = make_choices(recipe_of("tercet", None, size=size), items, feed_of, DEVICE).train.batch_size
+    torch.cuda.empty_cache()
     print(f"\nFor {items} items, auto picks the size {size} and a batch of {batch}.")
     for each in (batch // 2, batch, 2 * batch):  # one at a time, since each may take most of the memory
         try:
             contender = {"Tercet": partial(with_tercet, "tercet", each, size=size)}
-            compare(f"A sample of tercet, in batches of {each}", contender, each * STEPS, 3 * ROUNDS, UNTIMED)
+            compare(f"A sample of tercet, in batches of {each}", contender, each * STEPS, 3 * ROUNDS, UNTIMED, LEAD_IN)
         except torch.OutOfMemoryError:
             print(f"A batch of {each} does not fit.")
 

@@ -85,6 +85,25 @@ def test_sparse_frames_do_not_cost_decoding_them_all(tmp_path, monkeypatch, opti
 
 
 @needs_ffmpeg
+@pytest.mark.parametrize("name", ["open.mkv", "hevc.mp4"])
+def test_a_time_on_the_edge_of_a_frame_gives_the_same_with_skipping(tmp_path, monkeypatch, name):
+    path, shown = coded(tmp_path / name, CODINGS[name] + " -output_ts_offset 5"), []
+    for skipping in (True, False):
+        monkeypatch.setattr(frames_module, "_can_skip", lambda context, skipping=skipping: skipping)
+        with Container(path) as container:
+            lead = float(container.video.start_time * container.video.time_base) - container.origin
+            times = [round(lead + number / 25 - 0.001, 3) for number in range(1, 199, 3)]
+            shown.append([frame.pts for frame in frames_module.frames_at(container, times)])
+    assert shown[0] == shown[1]
+
+
+@needs_ffmpeg
+def test_sound_of_64_bit_integers_is_named_as_unreadable(tmp_path):
+    ffmpeg("-f", "lavfi", "-i", "sine=d=1", "-c:a", "pcm_s64le", tmp_path / "a.wav")
+    assert (info := probe(tmp_path / "a.wav")).status == "unreadable" and "s64" in info.cause
+
+
+@needs_ffmpeg
 @pytest.mark.parametrize("name", ["closed.mp4", "fragments.mp4"])
 def test_picture_and_sound_take_turns_in_one_open_file(tmp_path, name):
     path, shot = coded(tmp_path / name, CODINGS[name]), Shot([5.0], Box(), 32, 24)

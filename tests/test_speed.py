@@ -19,6 +19,7 @@ from tercet.data.scanning import scan
 from tercet.data.views import Windows
 from tercet.models import gradients
 from tercet.recipes.loading import load_recipe
+from tercet.train import step
 
 
 @pytest.mark.parametrize(
@@ -72,6 +73,7 @@ def test_compiling_covers_the_networks_and_ends_with_the_training(
         return lambda *given: mine.append(given) or forward(*given)
 
     monkeypatch.setattr(torch, "compile", compiler)
+    monkeypatch.setattr(step, "gains_from_products", lambda method: False)  # they round otherwise, and only uncompiled
     options = {
         "crisscross": QUICK | {"data": scenes, "set": {}},
         "byol": QUICK | {"data": pictures, "set": {}},

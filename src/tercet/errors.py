@@ -26,6 +26,11 @@ def needing(package: str, extra: str) -> Iterator[None]:
         raise TercetError(f"This needs {package}. Install Tercet with its extra: pip install '.[{extra}]'.") from error
 
 
+def first_line(error: BaseException) -> str:
+    """What a library's error says, less its advice and its traces."""
+    return str(error).strip().partition("\n")[0]
+
+
 def suggest(word: object, choices: Iterable[str]) -> str:
     """The sentence that follows "unknown X": the nearest valid choice, or else all of them."""
     by_lower = {choice.lower(): choice for choice in choices}

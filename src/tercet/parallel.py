@@ -141,14 +141,13 @@ def run_all(
     pool, waiting, results, deaths = list[_Worker[Job]](), enumerate(jobs), dict[int, Any](), Counter[object]()
     given = taken = 0
     try:
-        pool.extend(_Worker(function) for _ in range(count))
         while True:
-            while (
-                given - taken < _AHEAD * count and len((idlest := min(pool, key=lambda w: len(w.jobs))).jobs) < _QUEUED
-            ):
+            while given - taken < _AHEAD * count and sum(len(worker.jobs) for worker in pool) < _QUEUED * count:
                 if (entry := next(waiting, None)) is None:
                     break
-                idlest.give(*entry)
+                if len(pool) < count:  # only now, since there may be fewer jobs than cores
+                    pool.append(_Worker(function))
+                min(pool, key=lambda worker: len(worker.jobs)).give(*entry)
                 given += 1
             if taken == given:
                 return

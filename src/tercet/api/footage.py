@@ -16,7 +16,7 @@ from tercet.data.codec import Format
 from tercet.data.corpus import Corpus
 from tercet.data.folders import role_of
 from tercet.data.inputs import fit_inputs, with_classes
-from tercet.data.items import FIRST, TEST, TRAIN, VAL, Catalog, Item, Skipped, causes, tell_skipped, usable
+from tercet.data.items import FIRST, TEST, TRAIN, VAL, Catalog, Item, Skipped, causes, skips, tell_skipped, usable
 from tercet.data.loader import Batch, Loader
 from tercet.data.packing import build_pack, describe_pack, list_packs, pack_if_it_pays
 from tercet.data.scanning import scan
@@ -131,7 +131,7 @@ def pack(
     if (shards := build_pack(catalog.root, footage.items, Format.of(footage.recipe), workers)) is None:
         say("Pictures are quick to read as they are, so there is nothing to pack.")
     packs = [describe_pack(shards.folder)] if shards else []
-    return {"packs": packs, "cleared": False, "skipped": [entry._asdict() for entry in footage.skipped]}
+    return {"packs": packs, "cleared": False, **skips(footage.skipped)}
 
 
 def batches(

@@ -13,12 +13,12 @@ from tercet.data.items import Item
 from tercet.errors import TercetError, TrainingError
 from tercet.recipes.loading import LENGTHS, Tree, flat, overlay, parse_overrides
 from tercet.recipes.methods import Faceted
-from tercet.recipes.settings import Recipe, Size
+from tercet.recipes.settings import SECTIONS, Recipe, Size
 from tercet.runs.folder import RunFolder
 from tercet.storage import digest, write_text
 from tercet.studies.design import Cell, Design
 
-_NAMES = {"video": "picture", "image": "picture", "audio": "sound", "both": "picture and sound"}
+_NAMES = SECTIONS | {"image": "picture", "both": "picture and sound"}
 Record = dict[str, Any]
 
 

@@ -24,6 +24,7 @@ from tercet.inference.teachers import CachedLessons
 from tercet.methods import build_method
 from tercet.recipes.loading import Overrides, load_recipe, to_yaml
 from tercet.recipes.methods import Backbones, Faceted
+from tercet.recipes.settings import SECTIONS
 from tercet.runs.folder import Plan, RunFolder
 from tercet.runs.model_file import Model, save_model
 from tercet.runs.released import load_released
@@ -175,7 +176,7 @@ def import_weights(*, out: PathLike, video: PathLike | None = None, audio: PathL
     files = {name: Path(path).expanduser() for name, path in {"video": video, "audio": audio}.items() if path}
     if not files:
         raise TercetError("Give --video, --audio or both.")
-    absent = {part: None for name, part in (("video", "picture"), ("audio", "sound")) if name not in files}
+    absent = {part: None for name, part in SECTIONS.items() if name not in files}
     recipe = load_recipe("crisscross", "paper", absent).model_copy(update={"name": "imported", "method": Backbones()})
     model, run = Model(recipe, build_method(recipe)), RunFolder(out)
     for modality, path in files.items():

@@ -10,7 +10,7 @@ from tercet.data.folders import ROLE_NAMES, fold, is_media, role_of, source_of, 
 from tercet.data.items import TEST, TRAIN, Catalog, Item
 from tercet.data.table import NoHeaderError, Table
 from tercet.data.tree import Tree, read_fields, read_text
-from tercet.errors import TercetError, suggest
+from tercet.errors import TercetError
 
 Entry = tuple[str, str, str]  # a clip's name, a caption, and its role or nothing
 
@@ -42,13 +42,10 @@ def _from_table(path: Path) -> Iterator[Entry]:
     if not official and "start" in table.names:
         raise TercetError(f"{path}: captions are for whole files. Cut the clips, and remove the column 'start'.")
     for line, row in table:
-        if row["split"] and row["split"].lower() not in ROLE_NAMES:
-            raise table.error(
-                line, f"the split cannot be '{row['split']}'. {suggest(row['split'], ('train', 'val', 'test'))}"
-            )
+        role = row["split"] and table.role(line, row["split"])
         if not official or row["language"].lower() in ("", "english"):
             name = "_".join([row["path"], row["start"], row["end"]]) if official else row["path"]
-            yield name, row["caption"], ROLE_NAMES.get(row["split"].lower(), "")
+            yield name, row["caption"], role
 
 
 def _entries(path: Path) -> list[Entry]:

@@ -11,7 +11,7 @@ from tercet.data.folders import ROLE_NAMES, fold, is_media, role_of, source_of
 from tercet.data.items import TEST, TRAIN, Catalog, Item
 from tercet.data.table import Table
 from tercet.data.tree import Tree
-from tercet.errors import TercetError, suggest
+from tercet.errors import TercetError
 
 
 def _time_names(word: str) -> tuple[str, ...]:
@@ -118,11 +118,7 @@ def _splits(
     def roles(line: int, cell: str) -> tuple[str, ...]:
         if not cell:
             raise table.error(line, f"its {table.names['split']} is empty")
-        if folds:
-            return tuple(TEST if number(cell) == each else TRAIN for each in folds)
-        if (role := ROLE_NAMES.get(cell.lower())) is None:
-            raise table.error(line, f"the split cannot be '{cell}'. {suggest(cell, ('train', 'val', 'test'))}")
-        return (role,)
+        return tuple(TEST if number(cell) == each else TRAIN for each in folds) or (table.role(line, cell),)
 
     return tuple(map(str, folds)) or ("1",), roles
 

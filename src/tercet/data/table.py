@@ -8,8 +8,9 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from tercet.data.folders import ROLE_NAMES
 from tercet.data.tree import read_text
-from tercet.errors import TercetError
+from tercet.errors import TercetError, suggest
 
 _SEPARATORS = ",;\t|"
 _LINES_ABOVE_HEADER = 50
@@ -90,6 +91,12 @@ class Table:
 
     def error(self, line: int, problem: str) -> TercetError:
         return TercetError(f"{self.path}, line {line}: {problem}{'' if problem[-1] in '.?' else '.'}")
+
+    def role(self, line: int, cell: str) -> str:
+        """What a cell of the split's column means."""
+        if (role := ROLE_NAMES.get(cell.lower())) is None:
+            raise self.error(line, f"the split cannot be '{cell}'. {suggest(cell, ('train', 'val', 'test'))}")
+        return role
 
     def __iter__(self) -> Iterator[tuple[int, dict[str, str]]]:
         """Each row's line number and cells. A column that the file lacks is empty."""

@@ -20,7 +20,6 @@ from tercet.evaluation.summary import without_top1
 from tercet.inference.keys import weights_digest
 from tercet.methods import build_method
 from tercet.methods.captioner import Captioner
-from tercet.recipes.loading import validate
 from tercet.recipes.settings import Recipe
 from tercet.train.downstream import train_from
 
@@ -54,13 +53,7 @@ def _train(bench: Bench, network: str, features: Tensor, out: Path | None) -> Ca
     counts = Counter(word for _, text in pairs for word in text.split())
     words = tuple(sorted(word for word, count in counts.items() if count >= settings.captioner.rarest))
     facts = {"words": words, "start": weights_digest(bench.methods[network].backbones), "windows": settings.windows}
-    tree = bench.recipe.model_dump() | {"name": "caption", "sound": None, "init": None, "seed": settings.seed}
-    tree |= {
-        "method": settings.captioner.model_copy(update=facts),
-        "optimiser": settings.optimiser,
-        "train": settings.train,
-    }
-    recipe = validate(Recipe, tree, "the evaluation's settings")
+    recipe = settings.for_picture_head(bench.recipe, settings.captioner.model_copy(update=facts))
     blank = build_method(recipe)
     assert isinstance(blank, Captioner)
     owners, tokens = [place for place, _ in pairs], blank.tokens([text for _, text in pairs])

@@ -25,8 +25,6 @@ from tercet.hardware import loader_workers
 from tercet.inference.keys import weights_digest
 from tercet.methods.detection import Detector
 from tercet.recipes.evaluation import Evaluation
-from tercet.recipes.loading import validate
-from tercet.recipes.settings import Recipe
 from tercet.runs.model_file import Model
 from tercet.storage import digest
 from tercet.train.downstream import train_from
@@ -54,20 +52,14 @@ def detect(
     starts = {TRAINED: model}
     if control:
         starts[UNTRAINED] = control_of(model.recipe, model.recipe, ["video"], root, train.items, device, 0)
-    readers, found = loader_workers(device, workers), {}
+    fed, readers, found = settings.applied_to(model.recipe), loader_workers(device, workers), {}
     for name, start in starts.items():
         facts = {
             "labels": tuple(train.categories.values()),
             "masks": train.has_masks and test.has_masks,
             "start": digest(weights_digest(start.method.backbones), train.annotations.read_bytes()),
         }
-        tree = settings.applied_to(model.recipe).model_dump() | {"name": "detect", "sound": None, "seed": settings.seed}
-        tree |= {
-            "method": settings.detector.model_copy(update=facts),
-            "optimiser": settings.optimiser,
-            "train": settings.train,
-        }
-        recipe = validate(Recipe, tree, "the evaluation's settings")
+        recipe = settings.for_picture_head(fed, settings.detector.model_copy(update=facts))
         detector = train_from(
             partial(starts.__getitem__, name),
             recipe,

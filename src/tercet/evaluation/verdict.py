@@ -19,14 +19,13 @@ from tercet.evaluation.metrics import confusion, hits
 from tercet.evaluation.neighbours import knn_scores
 from tercet.inference.calibration import calibrate, calibration_sample, some
 from tercet.inference.features import extract
-from tercet.recipes.settings import Recipe
+from tercet.recipes.settings import SECTIONS, Recipe
 from tercet.runs.model_file import Model
 
 FEWEST = 6  # held-out sources; with fewer, no gain can be told from luck
 _MOST_HELD, _MOST_NEIGHBOURS, _MOST_CLASSES = 1000, 2000, 200
 _WINDOWS = 4
 _LEVEL, _LEAST_GAIN = 0.98, 1.0  # a stricter level than usual, since several scores get their chance
-_NAMES = {"video": "picture", "audio": "sound"}
 
 
 class Score(NamedTuple):
@@ -121,7 +120,7 @@ class Examination:
             comparable = len(classes) > 1 and any(item.labels in classes for item in read)
             if comparable and (banks := self._embed(labelled, modality)).items:
                 voted = True
-                yield _knn(f"{_NAMES[modality]} k-NN", Embedded(rows, read), banks)
+                yield _knn(f"{SECTIONS[modality]} k-NN", Embedded(rows, read), banks)
         if "cross" in self._methods[0].spaces():
             yield from self._crossed(tests["video"], tests["audio"])
         if voted and self._recipe.method.kind in ("mufi", "supervised"):
@@ -130,7 +129,7 @@ class Examination:
             # Plain windows would be no test: their colours alone tell recordings apart.
             rows, read = self._embed(held, modality, augmented=True)
             matches = [_matching(each[:, :_WINDOWS], each[:, _WINDOWS:], read) for each in rows]
-            yield Score(f"{_NAMES[modality]} finds another view", matches, [item.source for item in read])
+            yield Score(f"{SECTIONS[modality]} finds another view", matches, [item.source for item in read])
 
     @torch.no_grad()
     def _crossed(self, pictures: Embedded, sounds: Embedded) -> Iterator[Score]:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from tercet.augment.mel import LogMel
-from tercet.errors import TercetError, needing
+from tercet.errors import TercetError, first_line, needing
 from tercet.inference.index import column_of
 from tercet.methods.base import BACKBONE
 from tercet.runs.model_file import Model
@@ -66,7 +66,7 @@ def write_onnx(model: Model, modality: str, path: Path) -> dict[str, Any]:
             )
     except torch.onnx.OnnxExporterError as error:
         raise TercetError(
-            f"PyTorch cannot export this {modality} encoder: {str(error.__cause__ or error).splitlines()[0]}"
+            f"PyTorch cannot export this {modality} encoder: {first_line(error.__cause__ or error)}"
         ) from error
     finally:
         logging.disable(level)

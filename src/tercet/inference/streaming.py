@@ -20,7 +20,7 @@ from tercet.errors import MediaError
 from tercet.hardware import to_device
 from tercet.inference.features import in_passes
 from tercet.media.source import open_source
-from tercet.recipes.settings import Recipe
+from tercet.recipes.settings import SECTIONS, Recipe
 
 WINDOWS = 10  # the most that one row averages
 _FOOTAGE_PER_JOB = 600_000  # pixels times seconds, which take about a tenth of a second to decode
@@ -42,7 +42,7 @@ def tracks(item: Item, modalities: Iterable[str]) -> list[str]:
 
 
 def why_not(item: Item, modalities: Iterable[str]) -> str:
-    lacking = " or ".join("picture" if modality == "video" else "sound" for modality in modalities)
+    lacking = " or ".join(SECTIONS[modality] for modality in modalities)
     return item.info.cause if item.info.status == "unreadable" else f"it has no {lacking}"
 
 

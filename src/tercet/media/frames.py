@@ -3,7 +3,7 @@
 import bisect
 import itertools
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from av import VideoFrame
@@ -63,37 +63,44 @@ def _decode(container: Container, times: list[float]) -> Iterator[tuple[float, V
     stream: Any = container.video
     tick, period = float(stream.time_base), 1 / float(stream.guessed_rate or 25)
     packets = container.packets(stream)
+
+    def seconds(stamp: int) -> float:
+        """Skipping and showing must round alike."""
+        return stamp * tick - container.origin
+
     # AVI has only decoding times, which run late by the decoder's delay.
     in_avi = container.format == "avi"
     if _can_skip(stream.codec_context) and not in_avi:
-        packets = _skipping_unseen(packets, stream, [(time + container.origin) / tick for time in times])
+        packets = _skipping_unseen(packets, stream, times, seconds)
     time = -period
     for packet in itertools.chain(packets, [None]):
         for frame in decode_packet(stream, packet):
             stamp = frame.dts if in_avi else frame.pts
             if stamp is not None:
                 delay = stream.codec_context.reorder_depth * period if in_avi else 0.0
-                time = stamp * tick - delay - container.origin
+                time = seconds(stamp) - delay
             else:
                 time += period
             yield time, frame
 
 
-def _skipping_unseen(packets: Iterator[Any], stream: Any, wanted: list[float]) -> Iterator[Any]:
+def _skipping_unseen(
+    packets: Iterator[Any], stream: Any, wanted: list[float], seconds: Callable[[int], float]
+) -> Iterator[Any]:
     """Pass packets on, telling the decoder which frames it may drop unless others refer to them.
 
-    A frame is unseen when a neighbour replaces it before the next wanted time (in the stream's ticks).
+    A frame is unseen when a neighbour replaces it before the next wanted time.
     """
     ahead = deque(itertools.islice(packets, _LOOK_AHEAD))
-    nearby = deque((packet.pts for packet in ahead if packet.pts is not None), maxlen=2 * _LOOK_AHEAD)
+    nearby = deque((seconds(packet.pts) for packet in ahead if packet.pts is not None), maxlen=2 * _LOOK_AHEAD)
     while ahead:
         packet = ahead.popleft()
         if (new := next(packets, None)) is not None:
             ahead.append(new)
             if new.pts is not None:
-                nearby.append(new.pts)
+                nearby.append(seconds(new.pts))
         unseen = False
-        if (stamp := packet.pts) is not None and (place := bisect.bisect_left(wanted, stamp)) < len(wanted):
-            unseen = any(stamp < other <= wanted[place] for other in nearby)
+        if packet.pts is not None and (place := bisect.bisect_left(wanted, time := seconds(packet.pts))) < len(wanted):
+            unseen = any(time < other <= wanted[place] for other in nearby)
         stream.codec_context.skip_frame = "NONREF" if unseen else "DEFAULT"
         yield packet

@@ -11,6 +11,7 @@ import numpy as np
 from av import AudioFrame
 from numpy.typing import NDArray
 
+from tercet.errors import MediaError
 from tercet.media.container import RESTART, Container, decode_packet
 
 Wave = NDArray[np.float32]
@@ -65,7 +66,10 @@ def to_mono(frames: list[AudioFrame]) -> Wave:
     for frame in frames:
         frame.pts = None  # or it would insist on timestamps without jitter
         queue.write(frame)
-    samples: NDArray[Any] = (queue.read() or frames[0]).to_ndarray()
+    try:
+        samples: NDArray[Any] = (queue.read() or frames[0]).to_ndarray()
+    except ValueError as error:
+        raise MediaError(f"its sound has samples of the type {frames[0].format.name}, which PyAV lacks") from error
     if not frames[0].format.is_planar:
         samples = samples.reshape(-1, layout.nb_channels).T
     wave: Wave = _mix(tuple(channel.name for channel in layout.channels)) @ samples.astype(np.float32, copy=False)

@@ -39,8 +39,7 @@ class Method(nn.Module):
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
-        inputs = {"video": recipe.picture, "audio": recipe.sound}
-        self.backbones = nn.ModuleDict({name: build_backbone(part) for name, part in inputs.items() if part})
+        self.backbones = nn.ModuleDict({name: build_backbone(part) for name, part in recipe.inputs.items()})
 
     @property
     def words(self) -> LabelSpace:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tercet.errors import TercetError, needing
+from tercet.errors import TercetError, first_line, needing
 from tercet.storage import atomic, cache_folder, digest
 
 _BATCH, _MOST_TOKENS = 64, 64
@@ -28,9 +28,9 @@ def _open(name: str) -> tuple[Any, Any]:
         tokenizer = transformers.AutoTokenizer.from_pretrained(place, **options)
         model, report = transformers.AutoModel.from_pretrained(place, output_loading_info=True, **options)
     except Exception as error:  # the hub's client has many kinds
-        cause = str(error).strip().partition("\n")[0]
         raise TercetError(
-            f"Cannot get the language model {name}: {cause} Give method.language.model another name, or a folder."
+            f"Cannot get the language model {name}: {first_line(error)} "
+            "Give method.language.model another name, or a folder."
         ) from error
     # transformers fills in missing weights at random, and makes up an empty vocabulary. The pooler is not used here.
     if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):

@@ -64,6 +64,12 @@ class Evaluation(Settings):
         tree["pipelines"] = read_yaml(HERE / "pipelines.yaml") | tree["pipelines"]
         return validate(Recipe, merge(tree, changes | {"pipelines": self.pipelines}), "the evaluation's settings")
 
+    def for_picture_head(self, fed: Recipe, method: Caption | Detect) -> Recipe:
+        """The recipe that trains a head on the picture encoder, whose input `applied_to` has set."""
+        tree: dict[str, Any] = {"name": method.kind, "method": method, "sound": None, "init": None, "seed": self.seed}
+        tree |= {"optimiser": self.optimiser, "train": self.train}
+        return validate(Recipe, fed.model_dump() | tree, "the evaluation's settings")
+
 
 def presets() -> dict[str, dict[str, Any]]:
     return read_yaml(HERE / "evaluations.yaml")

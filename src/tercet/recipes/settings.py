@@ -10,6 +10,7 @@ from tercet.recipes.methods import MethodSettings
 from tercet.recipes.steps import Normalise, Pipeline
 
 Size = Literal["tiny", "small", "paper"]
+SECTIONS = {"video": "picture", "audio": "sound"}  # of a recipe, by modality; also what users read
 
 
 class Local(Settings):
@@ -162,8 +163,12 @@ class Recipe(Settings):
     pack: Pack = Pack()
 
     @property
+    def inputs(self) -> dict[str, Picture | Sound]:
+        return {modality: getattr(self, section) for modality, section in SECTIONS.items() if getattr(self, section)}
+
+    @property
     def modalities(self) -> tuple[str, ...]:
-        return ("video",) * (self.picture is not None) + ("audio",) * (self.sound is not None)
+        return tuple(self.inputs)
 
     @property
     def takes_stills(self) -> bool:

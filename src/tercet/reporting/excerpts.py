@@ -2,6 +2,7 @@
 
 import io
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from tercet.errors import MediaError
 from tercet.media.render import Box, Shot
 from tercet.media.source import open_source
 from tercet.media.writing import write_clip
+from tercet.parallel import run_all
 from tercet.recipes.settings import Sound
 from tercet.reporting.pages import inline, inline_picture
 from tercet.reporting.sheets import spectrograms
@@ -29,8 +31,21 @@ class Excerpt(NamedTuple):
     moves: bool = False
 
 
-def excerpt(root: Path, item: Item, height: int, seconds: float = 0) -> Excerpt:
-    """From the middle of the item. With no `seconds`, only a thumbnail."""
+class Wanted(NamedTuple):
+    """The middle of an item. With no `seconds`, only a thumbnail."""
+
+    root: Path
+    item: Item
+    height: int
+    seconds: float = 0
+
+
+def excerpts(wanted: Sequence[Wanted], workers: int | None) -> list[Excerpt]:
+    return list(run_all(_excerpt, wanted, workers))
+
+
+def _excerpt(wanted: Wanted) -> Excerpt:
+    root, item, height, seconds = wanted
     end, info = min(item.end, item.info.duration), item.info
     length = max(min(seconds or 2, end - item.start), 0.1)
     start, plays = max((item.start + end - length) / 2, 0), bool(seconds) and not info.still

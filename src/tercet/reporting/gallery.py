@@ -3,8 +3,6 @@
 import itertools
 from collections.abc import Sequence
 from contextlib import closing
-from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,15 +18,14 @@ from tercet.data.loader import Loader
 from tercet.data.views import Windows
 from tercet.inference.calibration import some
 from tercet.inference.features import extract
-from tercet.parallel import run_all
+from tercet.recipes.settings import SECTIONS
 from tercet.reporting import charts, sheets
-from tercet.reporting.excerpts import Excerpt, excerpt
+from tercet.reporting.excerpts import Wanted, excerpts
 from tercet.reporting.pages import inline_picture
 from tercet.runs.folder import Plan
 from tercet.runs.model_file import Model
 
 _POINTS, _QUERIES, _NEIGHBOURS, _VIEW_ROWS = 160, 3, 4, 3
-_NAMES = {"video": "picture", "audio": "sound"}
 
 
 def flat_map(cosines: Tensor) -> NDArray[np.float64]:
@@ -54,10 +51,6 @@ def _label(item: Item) -> str:
     return ", ".join(item.labels) or "no label"
 
 
-def _excerpt(roots: dict[str, Path], job: tuple[Item, int, int]) -> Excerpt:
-    return excerpt(roots[job[0].facet], *job)
-
-
 def _modality(
     model: Model, plan: Plan, modality: str, media: bool, device: torch.device, workers: int | None
 ) -> dict[str, Any] | None:
@@ -79,8 +72,8 @@ def _modality(
     for query in range(_QUERIES * media):
         others = (p for p in cosines[query].argsort(descending=True).tolist() if items[p].source != items[query].source)
         cards.append([query, *itertools.islice(others, _NEIGHBOURS)])
-    jobs = [(item, 48, 0) for item in items] * media + [(items[place], 112, 2) for row in cards for place in row]
-    shown = iter(list(run_all(partial(_excerpt, plan.roots), jobs, workers)))
+    sizes = [(item, 48, 0) for item in items] * media + [(items[place], 112, 2) for row in cards for place in row]
+    shown = iter(excerpts([Wanted(plan.roots[size[0].facet], *size) for size in sizes], workers))
     points = [
         {"x": x, "y": y, "label": labels.index(_label(item)), "excerpt": media and next(shown)}
         for item, (x, y) in zip(items, flat_map(cosines).tolist(), strict=True)
@@ -98,7 +91,7 @@ def _modality(
     ]
     labels = labels if media else numbered(labels)
     return {
-        "name": _NAMES[modality],
+        "name": SECTIONS[modality],
         "points": points,
         "labels": labels,
         "neighbours": neighbours,

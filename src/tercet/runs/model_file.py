@@ -14,7 +14,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from tercet.errors import TercetError
+from tercet.errors import TercetError, first_line
 from tercet.methods import build_method
 from tercet.methods.base import Method
 from tercet.recipes.loading import validate
@@ -81,7 +81,7 @@ def _opening(path: Path) -> Iterator[None]:
     try:
         yield
     except (SafetensorError, OSError, KeyError, ValueError, RuntimeError) as error:
-        raise TercetError(f"{path} is damaged, or is not a Tercet model: {str(error).splitlines()[0]}") from error
+        raise TercetError(f"{path} is damaged, or is not a Tercet model: {first_line(error)}") from error
 
 
 def read(run: str | os.PathLike[str]) -> Stored:

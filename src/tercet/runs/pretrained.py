@@ -8,7 +8,7 @@ import torch
 from timm.data import ImageNetInfo, infer_imagenet_subset
 from torch import nn
 
-from tercet.errors import TercetError
+from tercet.errors import TercetError, first_line
 from tercet.methods import build_method
 from tercet.models.timm_backbone import TimmBackbone, pretrained_config
 from tercet.recipes.loading import HERE, read_yaml, validate
@@ -42,8 +42,7 @@ def _fetching(name: str) -> Iterator[None]:
     except TercetError:
         raise
     except Exception as error:  # the hub's client has many kinds
-        cause = str(error).strip().partition("\n")[0]
-        raise TercetError(f"Cannot get the weights of {name} from huggingface.co: {cause}") from error
+        raise TercetError(f"Cannot get the weights of {name} from huggingface.co: {first_line(error)}") from error
 
 
 def trained_backbone(name: str, part: Picture | Sound) -> TimmBackbone:
@@ -54,10 +53,8 @@ def trained_backbone(name: str, part: Picture | Sound) -> TimmBackbone:
 
 def timm_model(recipe: Recipe) -> Model:
     model = Model(recipe, build_method(recipe))
-    inputs: dict[str, Picture | Sound | None] = {"video": recipe.picture, "audio": recipe.sound}
-    for modality, part in inputs.items():
-        if part is not None:
-            model.method.backbone(modality).load_state_dict(trained_backbone(recipe.name, part).state_dict())
+    for modality, part in recipe.inputs.items():
+        model.method.backbone(modality).load_state_dict(trained_backbone(recipe.name, part).state_dict())
     return model
 
 

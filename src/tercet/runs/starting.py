@@ -63,10 +63,9 @@ def load_init(model: Model, quietly: bool = False) -> None:
     if init is None:
         return
     earlier = None if init == IMAGENET or is_timm(init) else load_model(init)
-    parts = {"video": recipe.picture, "audio": recipe.sound}
     if earlier and not set(earlier.recipe.modalities) & set(recipe.modalities):
         raise TercetError(f"{init} has no {' or '.join(recipe.modalities)} encoder to start from.")
-    for modality, part in ((modality, part) for modality, part in parts.items() if part):
+    for modality, part in recipe.inputs.items():
         backbone, (family, _, architecture) = model.method.backbone(modality), part.backbone.partition("/")
         try:
             if earlier and modality in earlier.recipe.modalities:
