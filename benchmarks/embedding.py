@@ -143,7 +143,7 @@ def repacking(folder: Path):
 def packing() -> None:
     for folder in (KINETICS, made("720p"), made("1080p-hevc")):
         contenders = {"ffmpeg, a file to a core": partial(with_ffmpeg, folder), "Tercet": partial(repacking, folder)}
-        compare(f"Packing a file: {folder.name}", contenders, len(videos(folder)), 3)
+        compare(f"Packing a file: {folder.name}", contenders, len(videos(folder)), 7)
 
 
 def query() -> np.ndarray:

@@ -79,7 +79,7 @@ def build_pack(
     write_text(folder / "pack.json", json.dumps({"data": os.fspath(root), **form._asdict()}))
     place, peers = _among_peers(folder)
     mine = [segment for key, segment in todo.items() if key % peers == place]
-    per_job = min(_SEGMENTS_PER_SHARD, len(mine) // (8 * (workers or cores())) + 1)
+    per_job = min(_SEGMENTS_PER_SHARD, len(mine) // (32 * (workers or cores())) + 1)  # so that all end together
     jobs = [mine[first : first + per_job] for first in range(0, len(mine), per_job)]
     with progress("Packing", len(mine)) as bar:
         for job, failures in zip(jobs, run_all(partial(_pack, root, folder, form), jobs, workers), strict=True):
