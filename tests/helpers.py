@@ -106,7 +106,7 @@ def write_media(path, frames=None, sound=None, fps=10, rate=16000, layout="mono"
         packets = []
         if frames is not None:
             video = file.add_stream("libx264", fps, {"crf": "10"})
-            video.height, video.width = frames.shape[1:3]
+            video.codec_context.height, video.codec_context.width = frames.shape[1:3]
             if prepare:
                 prepare(video)
         if sound is not None:

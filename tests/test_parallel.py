@@ -2,7 +2,7 @@ import subprocess
 import sys
 
 SCRIPT = """
-import gc, av
+import gc, av.filter
 from tercet.parallel import run_all
 
 if __name__ == "__main__":

@@ -120,12 +120,12 @@ def _decode(codec: str, stored: Sequence[Any], *size: int) -> Iterator[Any]:
     """All packets are checked at once, but decoded only as they are used, which keeps the frames in the CPU's cache."""
     decoder, packets = _decoder(codec, os.getpid(), threading.get_ident(), *size), []
     for buffer in stored:
-        data = memoryview(buffer)
+        data: Any = memoryview(buffer)  # PyAV 18's annotations ask for bytes
         body = data[:-_CHECKSUM]
         if not body or zlib.crc32(body) != int.from_bytes(data[-_CHECKSUM:]):
             raise DamagedError
         packets.append(av.Packet(len(body)))  # a copy, since decoders read a little past the end
-        packets[-1].update(body)  # type: ignore[arg-type]
+        packets[-1].update(body)
     return itertools.chain.from_iterable(map(decoder.decode, packets))
 
 

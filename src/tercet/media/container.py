@@ -72,8 +72,8 @@ class Container:
             if stream.codec_context is None:
                 raise MediaError(f"there is no decoder for its {stream.type} stream")
             stream.codec_context.thread_count = 1  # files are read in parallel instead
-        if self.video and self.video.width * self.video.height > MAX_PIXELS:
-            raise MediaError(f"its {self.video.width}x{self.video.height} picture is past the limit of 8192x8192")
+        if self.video and (picture := self.video.codec_context).width * picture.height > MAX_PIXELS:
+            raise MediaError(f"its {picture.width}x{picture.height} picture is past the limit of 8192x8192")
 
     def __enter__(self) -> Self:
         return self

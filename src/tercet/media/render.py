@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import av
 import numpy as np
 from av import VideoFrame
+from av.filter import Graph
 from av.sidedata.sidedata import Type as SideData
 from numpy.typing import NDArray
 
@@ -78,7 +79,7 @@ def _take_graph(chain: Chain) -> list[Any]:
     """The graph, and then its filters."""
     with contextlib.suppress(IndexError):
         return _idle_graphs(chain).pop()
-    graph = av.filter.Graph()
+    graph = Graph()
     graph.threads = 1
     filters = [graph.add(name, arguments or None) for name, arguments in chain]
     graph.link_nodes(*filters).configure()

@@ -35,7 +35,7 @@ def write_clip(
             video: Any = file.add_stream(
                 video_codec, Fraction(fps).limit_denominator(1001), video_options | {"threads": "1"}
             )
-            video.height, video.width = pixels.shape[:2]
+            video.codec_context.height, video.codec_context.width = pixels.shape[:2]
         packets = []
         if sound is not None:
             audio: Any = file.add_stream(audio_codec, rate, audio_options, layout="mono")

@@ -27,7 +27,9 @@ class FlatConv3d(nn.Conv3d):
     """A Conv3d whose kernel is 1 x k x k or 3x1x1. In channels-last order, seeing it as a 2D one copies nothing."""
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        # The gradient of an index or a slice is a copy into zeros, even if nothing is left out. `squeeze`'s is a view.
         if self.kernel_size[0] == 1:
-            frames = as_frames(input[:, :, :: self.stride[0]])
-            return as_maps(functional.conv2d(frames, weight[:, :, 0], bias, self.stride[1:], self.padding[1:]), input)
-        return over_time(input.flatten(3), weight[..., 0], bias, self.stride[0]).unflatten(3, input.shape[3:])  # type: ignore[no-any-return]
+            frames = as_frames(input if self.stride[0] == 1 else input[:, :, :: self.stride[0]])
+            maps = functional.conv2d(frames, weight.squeeze(2), bias, self.stride[1:], self.padding[1:])
+            return as_maps(maps, input)
+        return over_time(input.flatten(3), weight.squeeze(4), bias, self.stride[0]).unflatten(3, input.shape[3:])  # type: ignore[no-any-return]

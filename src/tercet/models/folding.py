@@ -10,8 +10,10 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from tercet.models.backbone import channels_last
 from tercet.models.convolutions import FlatConv3d
+from tercet.models.safeguards import StemConv3d
 
 Network = TypeVar("Network", bound=nn.Module)
+_CONVOLUTIONS = (nn.Conv2d, nn.Conv3d, FlatConv3d, StemConv3d)
 
 
 def _pairs(module: nn.Module) -> list[tuple[str, str]]:
@@ -32,10 +34,7 @@ def folded(network: Network) -> Network:
     for module in [module for module in network.modules() if module not in spared]:
         for first, second in _pairs(module):
             convolution, norm = module.get_submodule(first), module.get_submodule(second)
-            if type(convolution) in (nn.Conv2d, nn.Conv3d, FlatConv3d) and type(norm) in (
-                nn.BatchNorm2d,
-                nn.BatchNorm3d,
-            ):
+            if type(convolution) in _CONVOLUTIONS and type(norm) in (nn.BatchNorm2d, nn.BatchNorm3d):
                 fused: Any = fuse_conv_bn_eval(convolution, norm)  # type: ignore[type-var,arg-type]
                 fused.weight.data = channels_last(fused.weight.data)
                 module.set_submodule(first, fused)

@@ -4,6 +4,7 @@ from torch import Tensor, nn
 
 from tercet.models.backbone import Backbone, channels_last, init_convolutions
 from tercet.models.convolutions import FlatConv3d
+from tercet.models.safeguards import StemConv3d
 
 
 class Block(nn.Module):
@@ -29,7 +30,7 @@ class R2Plus1D(Backbone):
     def __init__(self, width: int = 64, blocks: int = 2) -> None:
         super().__init__()
         self.stem = nn.Sequential(
-            nn.Conv3d(3, width, (3, 7, 7), (1, 2, 2), (1, 3, 3), bias=False),
+            StemConv3d(3, width, (3, 7, 7), (1, 2, 2), (1, 3, 3), bias=False),
             nn.BatchNorm3d(width),
             nn.MaxPool3d((1, 3, 3), (1, 2, 2), (0, 1, 1)),  # it commutes with the ReLU, and shrinks its work
             nn.ReLU(inplace=True),

@@ -2,6 +2,7 @@
 
 import itertools
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 
@@ -15,6 +16,7 @@ from tercet.hardware import autocast, reusing_memory
 from tercet.methods import build_method
 from tercet.methods.base import Clock, Method, Output
 from tercet.models.gradients import ProductGradients, gains_from_products
+from tercet.models.safeguards import widen_narrow_maps
 from tercet.models.sharing import SharedNorms
 from tercet.recipes.settings import Recipe
 from tercet.train.optimiser import Optimiser
@@ -33,13 +35,17 @@ class Stepper:
         self._products = plain and gains_from_products(method)
         self._forward: nn.Module = method
         if ranks.count() > 1:  # buffers stay equal by themselves, since batch norm is synchronised
-            self._forward = DistributedDataParallel(method, broadcast_buffers=False, find_unused_parameters=True)
+            with warnings.catch_warnings(action="ignore", category=FutureWarning):  # its new name needs PyTorch 2.13
+                self._forward = DistributedDataParallel(method, broadcast_buffers=False, find_unused_parameters=True)
 
     @contextmanager
     def running(self) -> Iterator[None]:
         """Around a series of steps. Compiling ends with it, since any other use has shapes of its own."""
         with ExitStack() as stack:
             stack.enter_context(reusing_memory(self._device))
+            if self._device.type == "cpu" and self._recipe.train.precision == "bf16":
+                for hook in widen_narrow_maps(self.method):
+                    stack.enter_context(hook)
             for network in self.method.networks() if self._recipe.train.compile else ():
                 network.forward = torch.compile(network.forward, dynamic=False)
                 stack.callback(delattr, network, "forward")
