@@ -105,7 +105,7 @@ def write_media(path, frames=None, sound=None, fps=10, rate=16000, layout="mono"
     with av.open(str(path), "w", options=options) as file:
         packets = []
         if frames is not None:
-            video = file.add_stream("libx264", fps, {"crf": "10"})
+            video = file.add_stream("libx264", fps, {"crf": "10", "x264-params": "cpu-independent=1"})
             video.codec_context.height, video.codec_context.width = frames.shape[1:3]
             if prepare:
                 prepare(video)

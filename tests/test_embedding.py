@@ -115,7 +115,10 @@ def test_search_ranks_by_cosine(index, joint_run, scenes, by, among, column):
     cosines = cosine_similarity(vector, [row[column] for row in found])[0]
     results = tercet.search(index, query, by=by, modality=among, top=3)["results"]
     assert [r["path"] for r in results] == [found[n]["path"] for n in np.argsort(-cosines)[:3]]
-    assert results[0]["score"] == pytest.approx(cosines.max(), abs=1e-4) and results[0]["path"].startswith("siren")
+    assert results[0]["score"] == pytest.approx(cosines.max(), abs=1e-4)
+    sirens = np.array([row["path"].startswith("siren") for row in found])
+    # Across modalities, so short a run puts the sirens near the top, but which clip comes first is luck.
+    assert sirens[cosines.argmax()] if by == among else cosines[sirens].mean() > cosines[~sirens].mean()
 
 
 def test_search_by_text(index):

@@ -1,4 +1,5 @@
 import gc
+import io
 import itertools
 import os
 import shutil
@@ -12,12 +13,14 @@ from helpers import QUICK, counting_frames, tone, write_media
 
 import tercet
 from tercet.data import packing
-from tercet.data.codec import Format
+from tercet.data.codec import Format, encode
 from tercet.data.corpus import Corpus
 from tercet.data.items import Item, usable
 from tercet.data.packing import build_pack
 from tercet.data.scanning import scan
+from tercet.media.probe import probe
 from tercet.media.render import Box, Shot
+from tercet.media.writing import write_clip
 from tercet.recipes.loading import load_recipe
 
 
@@ -93,6 +96,17 @@ def test_without_room_it_reads_directly(scenes, cache, monkeypatch, capsys):
         tercet.pack(scenes, size="tiny")
     assert same(first_batches(scenes, 1), first_batches(scenes, 1, pack=False))
     assert "Reading the files directly" in capsys.readouterr().err and not shards_in(cache)
+
+
+def test_coding_gives_the_same_bytes_whatever_was_in_memory(scenes):
+    path, rng = scenes / "train/bell/bell-001.mp4", np.random.default_rng(0)
+    frames, packed, written = tercet.read_clip(path, 0, 4).frames.permute(0, 2, 3, 1).numpy(), set(), set()
+    for _ in range(12):
+        [rng.bytes(size) for size in rng.integers(100, 120_000, 300)]  # left on the heap
+        packed.add(b"".join(encode(path, probe(path), 0, Format(16, 80, 25, 0))["picture"]))
+        write_clip(file := io.BytesIO(), "mp4", frames, 16, None)
+        written.add(file.getvalue())
+    assert (len(packed), len(written)) == (1, 1)
 
 
 def test_a_very_short_run_is_not_worth_a_pack(scenes, cache, tmp_path, capsys):

@@ -22,6 +22,7 @@ from tercet.media.frames import frames_at
 from tercet.media.probe import Info
 from tercet.media.render import Box, Renderer, Shot
 from tercet.media.sound import Wave, sound_at
+from tercet.media.writing import REPEATABLE
 from tercet.recipes.settings import Recipe
 
 SEGMENT = 20  # seconds coded on their own, which bounds the memory and time of one job
@@ -29,7 +30,8 @@ GOP = 8  # frames from one keyframe to the next
 BLOCK = 8192  # samples in a FLAC packet
 _CHECKSUM = 4  # bytes
 # Decoding time follows the bit rate, so the bits go to fidelity alone, not to what pleases the eye.
-_X264 = f"keyint={GOP}:min-keyint={GOP}:scenecut=0:bframes=0:ref=1:aq-mode=0:psy=0:partitions=none:chroma-qp-offset=-2"
+_FIDELITY = "aq-mode=0:psy=0:partitions=none:chroma-qp-offset=-2"
+_X264 = f"keyint={GOP}:min-keyint={GOP}:scenecut=0:bframes=0:ref=1:{_FIDELITY}:{REPEATABLE}"
 
 
 class Format(NamedTuple):

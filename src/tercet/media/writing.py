@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from tercet.media.sound import Wave
 
 MARK = "Made by Tercet"  # in a file's metadata; such a file may be overwritten
+REPEATABLE = "cpu-independent=1"  # without it, x264 codes small pictures differently each time on a CPU with AVX-512
 _CODECS = {
-    "mp4": ("libx264", {"preset": "veryfast", "crf": "22"}, "aac", {"aac_coder": "fast"}),
+    "mp4": ("libx264", {"preset": "veryfast", "crf": "22", "x264-params": REPEATABLE}, "aac", {"aac_coder": "fast"}),
     "webm": ("libvpx", {"deadline": "realtime", "cpu-used": "8", "crf": "20", "b": "1M"}, "libopus", {"b": "32k"}),
 }
 
