@@ -72,7 +72,7 @@ def _turn(contender: Contender, lead_in: int = 0) -> tuple[float, object]:
         _work_of_this_process[0]()
     began = time.perf_counter()
     note = _work_of_this_process[0]()
-    seconds, notes = time.perf_counter() - began, [note] if note and isinstance(note, str) else []
+    seconds, notes = time.perf_counter() - began, [note] if isinstance(note, str) and note else []
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
         notes.append(f"{torch.cuda.max_memory_allocated() / 1e6:.0f} MB of the GPU")
         torch.cuda.empty_cache()  # the others need the room

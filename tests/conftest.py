@@ -97,6 +97,6 @@ def joint_run(facets, language, tmp_path_factory) -> Path:
     """The tercet recipe, on one labelled facet and one unlabelled folder, trained until it knows that facet."""
     folder = tmp_path_factory.mktemp("runs") / "joint"
     settings = {"method.language": small_mufi(language)["method.language"], "method.teachers": "none"}
-    options = FACETED | {"batch_size": 16, "steps": 70, "set": settings}
+    options = FACETED | {"batch_size": 16, "steps": 160, "set": settings}
     tercet.pretrain(facets["square"], folder, facet={"round": facets["round"]}, **options)
     return folder

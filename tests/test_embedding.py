@@ -29,7 +29,8 @@ def embed(*arguments, **options):
 
 @pytest.fixture(scope="module")
 def index(joint_run, scenes, tmp_path_factory):
-    return embed(joint_run, scenes / "val", tmp_path_factory.mktemp("index") / "val.parquet")["out"]
+    """Of the clips that the model knows. With so few to learn from, what it makes of others depends on the seed."""
+    return embed(joint_run, scenes / "train", tmp_path_factory.mktemp("index") / "train.parquet")["out"]
 
 
 def test_a_row_is_the_backbone_on_plainly_prepared_windows(run, tmp_path):
@@ -45,7 +46,7 @@ def test_a_row_is_the_backbone_on_plainly_prepared_windows(run, tmp_path):
 def test_whole_files_agree_with_the_encoder_in_every_space(index, joint_run, scenes):
     for modality in ("video", "audio"):
         found, encoder = rows(index, modality), tercet.load(joint_run)
-        paths = [scenes / "val" / row["path"] for row in found]
+        paths = [scenes / "train" / row["path"] for row in found]
         for column, space in (("embedding", "backbone"), ("facet_round", "facet_round")):
             expected = encoder.embed(paths, modality, space, workers=0)
             assert_close(torch.tensor([row[column] for row in found]), expected, atol=1e-3, rtol=1e-3)
@@ -99,10 +100,10 @@ def test_it_resumes_and_then_does_only_what_changed(run, own_scenes, tmp_path, m
 
 def test_another_index_is_never_overwritten(index, run, joint_run, scenes):
     for arguments, options, message in (
-        ((run, scenes / "val"), {}, "another model"),
-        ((joint_run, scenes / "val"), {"window": 1}, "another --window"),
-        ((joint_run, scenes / "train"), {}, "other data"),
-        ((joint_run, scenes / "val/fan"), {}, "10 of its 12 files"),
+        ((run, scenes / "train"), {}, "another model"),
+        ((joint_run, scenes / "train"), {"window": 1}, "another --window"),
+        ((joint_run, scenes / "val"), {}, "other data"),
+        ((joint_run, scenes / "train/fan"), {}, "25 of its 30 files"),
     ):
         with pytest.raises(TercetError, match=message):
             embed(*arguments, index, **options)
@@ -115,10 +116,7 @@ def test_search_ranks_by_cosine(index, joint_run, scenes, by, among, column):
     cosines = cosine_similarity(vector, [row[column] for row in found])[0]
     results = tercet.search(index, query, by=by, modality=among, top=3)["results"]
     assert [r["path"] for r in results] == [found[n]["path"] for n in np.argsort(-cosines)[:3]]
-    assert results[0]["score"] == pytest.approx(cosines.max(), abs=1e-4)
-    sirens = np.array([row["path"].startswith("siren") for row in found])
-    # Across modalities, so short a run puts the sirens near the top, but which clip comes first is luck.
-    assert sirens[cosines.argmax()] if by == among else cosines[sirens].mean() > cosines[~sirens].mean()
+    assert results[0]["score"] == pytest.approx(cosines.max(), abs=1e-4) and results[0]["path"].startswith("siren")
 
 
 def test_search_by_text(index):

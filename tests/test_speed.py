@@ -1,5 +1,6 @@
 """What is there for speed alone must change no result."""
 
+import copy
 import subprocess
 import sys
 
@@ -17,8 +18,10 @@ from tercet.data.corpus import Corpus
 from tercet.data.items import usable
 from tercet.data.scanning import scan
 from tercet.data.views import Windows
-from tercet.models import gradients
+from tercet.models import gradients, passes
+from tercet.models.registry import build_backbone
 from tercet.recipes.loading import load_recipe
+from tercet.recipes.settings import Picture
 from tercet.train import step
 
 
@@ -49,6 +52,25 @@ def test_product_gradients_are_pytorchs(monkeypatch, options, wide):
     assert_close(*([y, *torch.autograd.grad(y, inputs, slopes)] for y in (ours.relu_(), layer(x).relu())))
 
 
+@pytest.mark.parametrize("name", ["motion-convnet", "r2plus1d", "lgd/resnet18", "timm/mobilenetv3_small_050"])
+def test_one_pass_for_all_views_is_a_pass_for_each(name):
+    torch.manual_seed(0)
+    ours = build_backbone(Picture(backbone=name, width=8, frames=4))
+    kind = torch.float32 if name == "motion-convnet" else torch.float64  # its whitening is in fp32
+    theirs, views = copy.deepcopy(ours.to(kind)), torch.randn(3, 4, 3, 4, 32, 32, dtype=kind)
+    calls = []
+    ours.register_forward_hook(lambda *_: calls.append(1))
+    outputs = passes.per_view(ours, views), torch.stack([theirs(view) for view in views])
+    slopes = torch.randn_like(outputs[0])
+    for output in outputs:
+        output.backward(slopes)
+    states = [[*each.buffers(), *(weight.grad for weight in each.parameters())] for each in (ours, theirs)]
+    close = {"atol": 1e-3, "rtol": 1e-3} if kind == torch.float32 else {}
+    assert_close([outputs[0], *states[0]], [outputs[1], *states[1]], **close)
+    assert len(calls) == 1
+    assert_close(ours(views[0]), theirs(views[0]), **close)  # the norms are themselves again
+
+
 def test_windows_do_not_depend_on_how_reading_is_shared(own_scenes, monkeypatch):
     items, _ = usable(scan(own_scenes, open_catalog(own_scenes).items), ["video", "audio"], False)
     for item in items[3:9]:  # more than a whole part
@@ -73,7 +95,9 @@ def test_compiling_covers_the_networks_and_ends_with_the_training(
         return lambda *given: mine.append(given) or forward(*given)
 
     monkeypatch.setattr(torch, "compile", compiler)
-    monkeypatch.setattr(step, "gains_from_products", lambda method: False)  # they round otherwise, and only uncompiled
+    # These two round otherwise, and are only used uncompiled.
+    monkeypatch.setattr(step, "gains_from_products", lambda method: False)
+    monkeypatch.setattr(passes, "_SMALL", 10_000)
     options = {
         "crisscross": QUICK | {"data": scenes, "set": {}},
         "byol": QUICK | {"data": pictures, "set": {}},

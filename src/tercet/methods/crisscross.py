@@ -7,6 +7,7 @@ from torch.nn import functional
 from tercet.data.loader import Batch
 from tercet.methods.base import Method, Output
 from tercet.models.heads import mlp
+from tercet.models.passes import per_view
 from tercet.recipes.settings import Recipe
 
 View = tuple[str, int]
@@ -58,11 +59,12 @@ class CrissCross(Method):
         return self.predictors[modality](z)  # type: ignore[no-any-return]
 
     def forward(self, batch: Batch) -> Output:
-        # Every view has a pass of its own, and so its own batch-norm statistics.
         z = {
-            (modality, number): self.projectors[modality](backbone(view))
+            (modality, number): projection
             for modality, backbone in self.backbones.items()
-            for number, view in enumerate(batch[modality])
+            for number, projection in enumerate(
+                per_view(self.projectors[modality], per_view(backbone, batch[modality]))
+            )
         }
         p = {view: self._predict(view[0], projection) for view, projection in z.items()}
         return Output(*crisscross_loss(p, z, self._terms), {modality: z[modality, 0] for modality in self.backbones})

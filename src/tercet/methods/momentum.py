@@ -10,6 +10,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from tercet import ranks
 from tercet.data.loader import Batch
 from tercet.methods.base import Clock, Method, Output, cosine
+from tercet.models.passes import per_view
 from tercet.recipes.settings import Recipe
 
 
@@ -22,7 +23,6 @@ class MomentumMethod(Method):
         self.projector = self.build_projector(recipe, backbone.dim)
         self.target = copy.deepcopy(nn.Sequential(backbone, self.projector)).requires_grad_(False)
         self.probe = nn.Linear(backbone.dim, len(recipe.method.labels)) if recipe.method.labels else None
-        self._has_norms = any(isinstance(module, _BatchNorm) for module in self.target.modules())
 
     def build_projector(self, recipe: Recipe, inputs: int) -> nn.Module:
         raise NotImplementedError
@@ -43,18 +43,12 @@ class MomentumMethod(Method):
     def backbones_changed(self) -> None:
         self.target[0].load_state_dict(self.backbone("video").state_dict())
 
-    def per_view(self, network: nn.Module, views: Tensor) -> Tensor:
-        """Each view has its own batch-norm statistics. Without batch norm, one pass gives the same."""
-        if self._has_norms:
-            return torch.stack([network(view) for view in views])
-        return network(views.flatten(0, 1)).unflatten(0, views.shape[:2])  # type: ignore[no-any-return]
-
     def forward(self, batch: Batch) -> Output:
         sizes = [batch[name] for name in ("video", "local") if name in batch]
-        features = torch.cat([self.per_view(self.backbone("video"), views) for views in sizes])
+        features = torch.cat([per_view(self.backbone("video"), views) for views in sizes])
         with torch.no_grad():
-            targets = self.per_view(self.target, batch["video"])
-        loss, terms = self.loss(self.per_view(self.projector, features), targets)
+            targets = per_view(self.target, batch["video"])
+        loss, terms = self.loss(per_view(self.projector, features), targets)
         if self.probe is not None:
             logits, wanted = self.probe(features[: len(targets)].detach()).float(), batch["targets"].float()
             labelled = ranks.mean(wanted.sum()).clamp(min=1e-6) * len(logits)

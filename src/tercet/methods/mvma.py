@@ -5,6 +5,7 @@ from torch.nn import functional
 
 from tercet.methods.momentum import MomentumMethod
 from tercet.models.heads import mlp
+from tercet.models.passes import per_view
 from tercet.recipes.settings import Recipe
 
 
@@ -37,7 +38,7 @@ class Mvma(MomentumMethod):
         return mlp(inputs, recipe.method.hidden, recipe.method.output)
 
     def loss(self, online: Tensor, targets: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        return crossed_view_loss(self.per_view(self.predictor, online), targets, self._alpha)
+        return crossed_view_loss(per_view(self.predictor, online), targets, self._alpha)
 
     def spaces(self) -> tuple[str, ...]:
         return ("projection",)
