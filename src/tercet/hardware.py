@@ -3,7 +3,9 @@
 import ctypes
 import functools
 import platform
+import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import numpy as np
@@ -97,6 +99,25 @@ def reusing_memory(device: torch.device) -> Iterator[None]:
         libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
         libc.mallopt(_M_MMAP_MAX, 65536)
         libc.malloc_trim(0)
+
+
+@contextmanager
+def thread_pool(count: int, share: int) -> Iterator[ThreadPoolExecutor]:
+    """`count` threads, for each of which PyTorch uses `share` threads of its own."""
+    threads, together = torch.get_num_threads(), threading.Barrier(count)
+
+    def prepare(_: int) -> None:
+        torch.get_num_threads()  # the number is each thread's own once it has been asked for
+        torch.set_num_threads(share)
+        together.wait()
+
+    with ThreadPoolExecutor(count) as pool:
+        try:
+            list(pool.map(prepare, range(count)))
+        finally:
+            together.abort()  # an interrupt must leave none waiting
+            torch.set_num_threads(threads)  # the last one set is also the default
+        yield pool
 
 
 def loader_workers(device: torch.device, asked: int | None) -> int:

@@ -1,6 +1,7 @@
 """Running networks over a corpus, window by window."""
 
 from collections.abc import Callable, Hashable, Mapping
+from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 import torch
@@ -13,6 +14,7 @@ from tercet.data.items import Skipped
 from tercet.data.views import Windows
 from tercet.data.windows import window_batches
 from tercet.data.workers import Chunk
+from tercet.hardware import thread_pool
 
 Key = TypeVar("Key", bound=Hashable)
 Network = tuple[str, Callable[[Tensor], Tensor]]  # a modality, and a function from its windows to [B, D]
@@ -32,6 +34,18 @@ def in_passes(network: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     return torch.cat([network(part) for part in parts]).float().cpu()
 
 
+def side_by_side(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """`function(x)` without gradients, where on a CPU each thread has rows of its own.
+
+    Threads that share a pass wait for one another at every layer, and a reader may hold the core of any of them.
+    """
+    threads, function = torch.get_num_threads(), torch.no_grad()(function)
+    if x.is_cuda or (count := min(threads, len(x))) == 1:
+        return function(x)
+    with thread_pool(count, threads // count) as pool:
+        return torch.cat(list(pool.map(function, x.tensor_split(count))))
+
+
 @torch.no_grad()
 def extract(
     networks: Mapping[Key, Network],
@@ -44,10 +58,10 @@ def extract(
     """All networks share one decoding of each file. Ranks share the work, and each ends with all the rows."""
 
     def outputs(chunk: Chunk) -> tuple[dict[Key, Tensor], Chunk]:
-        rows = {
-            key: in_passes(network, chunk.views[modality].flatten(0, 1)).unflatten(0, (len(chunk.items), -1))
-            for key, (modality, network) in (networks.items() if chunk.items else ())
-        }
+        rows = {}
+        for key, (modality, network) in networks.items() if chunk.items else ():
+            windows = chunk.views[modality]
+            rows[key] = side_by_side(partial(in_passes, network), windows.flatten(0, 1)).unflatten(0, windows.shape[:2])
         return rows, chunk._replace(views={})
 
     features = Features[Key]({}, torch.zeros(len(corpus), dtype=torch.bool), [])

@@ -18,7 +18,7 @@ from tercet.data.windows import VALUES_PER_CHUNK, input_pipelines
 from tercet.data.workers import in_workers
 from tercet.errors import MediaError
 from tercet.hardware import to_device
-from tercet.inference.features import in_passes
+from tercet.inference.features import in_passes, side_by_side
 from tercet.media.source import open_source
 from tercet.recipes.settings import SECTIONS, Recipe
 
@@ -115,6 +115,9 @@ def stream(
         functools.partial(_read, recipe, root), itertools.chain(ahead, jobs), workers if len(ahead) > 1 else 0
     )
 
+    def through(modality: str, x: Tensor) -> Tensor:
+        return in_passes(networks[modality], pipelines[modality](x, rng))
+
     def outputs() -> Iterator[list[tuple[Stretch, Tensor | str]]]:
         for job, views, failures in reads:
             rows = {}
@@ -122,7 +125,7 @@ def stream(
                 sizes = [
                     len(each.centres) for n, each in enumerate(job) if each.modality == modality and n not in failures
                 ]
-                out = in_passes(networks[modality], pipelines[modality](to_device(x, device), rng))
+                out = side_by_side(functools.partial(through, modality), to_device(x, device))
                 rows[modality] = iter(out.split(sizes))
             yield [(each, failures[n] if n in failures else next(rows[each.modality])) for n, each in enumerate(job)]
 

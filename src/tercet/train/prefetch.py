@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Generator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import Protocol
 
 import torch
 
 from tercet.data.loader import Batch
+from tercet.hardware import thread_pool
 
 _FEW_THREADS = 4
 
@@ -24,12 +24,8 @@ class _Ahead:
         self._feed, self.waited = feed, 0.0
 
     def batches(self, first_step: int = 0) -> Generator[Batch, None, None]:
-        threads = torch.get_num_threads()
-        with closing(self._feed.batches(first_step)) as source, ThreadPoolExecutor(1) as pool:
-            # The count is each thread's own once it has been asked for, but the last one set is also the default.
-            pool.submit(torch.get_num_threads).result()
-            pool.submit(torch.set_num_threads, max(1, threads // _FEW_THREADS)).result()
-            torch.set_num_threads(threads)
+        share = max(1, torch.get_num_threads() // _FEW_THREADS)
+        with closing(self._feed.batches(first_step)) as source, thread_pool(1, share) as pool:
             coming = pool.submit(next, source)
             while True:
                 began = time.perf_counter()
