@@ -98,10 +98,10 @@ def embedding() -> None:
         if size == "tiny" and folder.name != "short-gops":
             contenders["Only decoding the reference frames"] = only_decoding
         contenders = {title: partial(each, folder) for title, each in contenders.items()}
-        compare(f"Embedding a file, {size}: {folder.name}", contenders, len(videos(folder)), 3)
+        compare(f"Embedding a file, {size}: {folder.name}", contenders, len(videos(folder)), 5)
 
 
-def clips_by(reader: str, folder: Path):
+def clips_by(reader: str, paths: list[Path]):
     """A second of 16 frames at full size, from the fourth second of each file. Only Tercet also reads its sound."""
     times = 3 + np.arange(16) / 16
     if reader == "torchcodec":
@@ -117,13 +117,14 @@ def clips_by(reader: str, folder: Path):
             return file.get_batch((times * file.get_avg_fps()).astype(int))
     else:
         read = partial(tercet.read_clip, start=3, duration=1)
-    return lambda: [read(path) is None for path in videos(folder)]
+    return lambda: [read(path) is None for path in paths]
 
 
 def reading() -> None:
     for folder in (KINETICS, made("720p"), made("1080p-hevc")):
-        contenders = {name: partial(clips_by, name, folder) for name in ("torchcodec", "decord2", "Tercet")}
-        compare(f"Reading a clip: {folder.name}", contenders, len(videos(folder)), 3)
+        paths = [path for path in videos(folder) if path.stem != "7617-hSgn7w"]  # decord2 fails on it
+        contenders = {name: partial(clips_by, name, paths) for name in ("torchcodec", "decord2", "Tercet")}
+        compare(f"Reading a clip: {folder.name}", contenders, len(paths), 5)
 
 
 def with_ffmpeg(folder: Path):

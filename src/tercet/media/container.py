@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -101,6 +101,14 @@ class Container:
         if not self._at_start:
             self.file.close()
             self._open()
+
+    def rewind_roughly(self, stream: Stream) -> None:
+        """To glance at one stream's start. In MP4 a seek will do, though the decoder's output may differ a little."""
+        if self.format == "mov":
+            with suppress(av.FFmpegError):
+                self.file.seek(-(1 << 48), stream=stream)
+                self._at_start = True
+        self.rewind()
 
     def decode_from(
         self, time: float, kind: str, decode: Callable[[], Iterator[tuple[float, Frame]]]

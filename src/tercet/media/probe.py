@@ -124,8 +124,9 @@ def _length(stream: Any) -> float:
 
 
 def _shown_size(container: Container) -> tuple[int, int]:
-    frame = next(frames_at(container, [0.0]))
     assert container.video is not None
+    container.rewind_roughly(container.video)
+    frame = next(frames_at(container, [0.0]))
     aspect = container.video.sample_aspect_ratio or 1
     # Resizing tools record their rounding as an aspect such as 1280:1281, which is not worth resampling for.
     width = frame.width if abs(float(aspect) - 1) < 0.01 else max(1, round(frame.width * aspect))
@@ -133,7 +134,8 @@ def _shown_size(container: Container) -> tuple[int, int]:
 
 
 def _audible(container: Container, seconds: float) -> bool:
-    container.rewind()
+    assert container.audio is not None
+    container.rewind_roughly(container.audio)
     needed = _SILENT_POWER * min(seconds, _SILENT_STRETCH)
     for _, stretch in itertools.groupby(timed_sound(container), lambda timed: max(timed[0], 0) // _SILENT_STRETCH):
         energy = 0.0
