@@ -20,6 +20,7 @@ from tercet.data.items import usable
 from tercet.data.scanning import scan
 from tercet.data.views import Windows
 from tercet.inference.features import side_by_side
+from tercet.methods import build_method
 from tercet.models import gradients, passes
 from tercet.models.registry import build_backbone
 from tercet.recipes.loading import load_recipe
@@ -73,19 +74,31 @@ def test_one_pass_for_all_views_is_a_pass_for_each(name):
     assert_close(ours(views[0]), theirs(views[0]), **close)  # the norms are themselves again
 
 
-def test_threads_share_out_the_rows_and_change_no_embedding(run, scenes):
-    encoder, paths, before = tercet.load(run), sorted(scenes.glob("val/fan/*")), torch.get_num_threads()
-    found = []
-    try:
-        for threads in (1, 4):
-            torch.set_num_threads(threads)
-            found.append([encoder.embed(paths, modality, workers=0) for modality in ("video", "audio")])
-        shares = side_by_side(lambda x: x * torch.get_num_threads(), torch.tensor([1.0, 10], requires_grad=True))
-        assert shares.tolist() == [2, 20] and not shares.requires_grad
-        assert torch.get_num_threads() == ThreadPoolExecutor().submit(torch.get_num_threads).result() == 4
-    finally:
-        torch.set_num_threads(before)
+@pytest.fixture
+def four_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(4)
+    yield
+    torch.set_num_threads(before)
+
+
+def test_threads_share_out_the_rows_and_change_no_embedding(run, scenes, four_threads):
+    shares = side_by_side(lambda x: x * torch.get_num_threads(), torch.tensor([1.0, 10], requires_grad=True))
+    assert shares.tolist() == [2, 20] and not shares.requires_grad
+    assert torch.get_num_threads() == ThreadPoolExecutor().submit(torch.get_num_threads).result() == 4
+    encoder, paths, found = tercet.load(run), sorted(scenes.glob("val/fan/*")), []
+    for threads in (4, 1):
+        torch.set_num_threads(threads)
+        found.append([encoder.embed(paths, modality, workers=0) for modality in ("video", "audio")])
     assert_close(*found, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("name", "size", "threads"), [("tercet", "tiny", 2), ("byol", "small", 4)])
+def test_a_light_model_leaves_half_the_threads_to_the_loader(name, size, threads, four_threads):
+    recipe = load_recipe(name, size)
+    with step.Stepper(build_method(recipe), recipe, CPU).running():
+        assert torch.get_num_threads() == threads
+    assert torch.get_num_threads() == 4
 
 
 def test_windows_do_not_depend_on_how_reading_is_shared(own_scenes, monkeypatch):

@@ -1,5 +1,6 @@
 """The commands that put footage into words: `tag` and `caption`."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -22,11 +23,13 @@ from tercet.recipes.settings import Recipe
 from tercet.runs.model_file import load_model
 from tercet.storage import write_csv
 
+_TOGETHER = 32  # files that are described at once
+
 
 def _each_file(
     recipe: Recipe,
     networks: Networks,
-    describe: Callable[[dict[str, Tensor]], dict[str, Any]],
+    describe: Callable[[list[dict[str, Tensor]]], list[dict[str, Any]]],
     data: PathLike,
     windows: int,
     device: torch.device,
@@ -36,13 +39,18 @@ def _each_file(
     check_workers(workers)
     catalog, files, skipped = all_media(data), [], []
     items = scan(catalog.root, catalog.items, workers)
-    for item, outputs in over_files(recipe, networks, catalog.root, items, windows, device, workers):
-        if isinstance(outputs, str) or (needs_all and len(outputs) < len(networks)):
-            skipped.append(
-                Skipped(item.path, outputs if isinstance(outputs, str) else "the model needs both picture and sound")
-            )
-        else:
-            files.append({"path": item.path, **describe(outputs)})
+    results = over_files(recipe, networks, catalog.root, items, windows, device, workers)
+    while group := list(itertools.islice(results, _TOGETHER)):
+        read = []
+        for item, outputs in group:
+            if isinstance(outputs, str):
+                skipped.append(Skipped(item.path, outputs))
+            elif needs_all and len(outputs) < len(networks):
+                skipped.append(Skipped(item.path, "the model needs both picture and sound"))
+            else:
+                read.append((item.path, outputs))
+        descriptions = describe([outputs for _, outputs in read]) if read else []
+        files += [{"path": path, **said} for (path, _), said in zip(read, descriptions, strict=True)]
     if not files:
         raise TercetError(f"Nothing in {data} can be read by this model: {causes(skipped)}.")
     tell_skipped(skipped)
@@ -85,8 +93,8 @@ def tag(
     modalities = recipe.modalities if modality in (None, "both") else [pick_modality(recipe, modality)]
     model.method.to(where).eval()
 
-    def describe(logits: dict[str, Tensor]) -> dict[str, Any]:
-        return {"labels": tagger.ranked(list(logits.values()), top)}
+    def describe(files: list[dict[str, Tensor]]) -> list[dict[str, Any]]:
+        return [{"labels": tagger.ranked(list(logits.values()), top)} for logits in files]
 
     result = _each_file(
         recipe, {m: partial(tagger.logits, m) for m in modalities}, describe, data, WINDOWS, where, workers, joint
@@ -108,8 +116,9 @@ def caption(
             "This model has no captioner. Train one with `tercet evaluate RUN DATA --protocol caption --out NEW`."
         )
 
-    def describe(features: dict[str, Tensor]) -> dict[str, Any]:
-        return {"caption": method.describe(features["video"].expand(settings.windows, -1)[None].to(where))[0]}
+    def describe(files: list[dict[str, Tensor]]) -> list[dict[str, Any]]:
+        features = torch.stack([outputs["video"].expand(settings.windows, -1) for outputs in files])
+        return [{"caption": text} for text in method.describe(features.to(where))]
 
     result = _each_file(
         model.recipe, {"video": method.backbone("video")}, describe, data, settings.windows, where, workers

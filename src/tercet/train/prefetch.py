@@ -22,10 +22,10 @@ class Feed(Protocol):
 class _Ahead:
     def __init__(self, feed: Feed) -> None:
         self._feed, self.waited = feed, 0.0
+        self._share = max(1, torch.get_num_threads() // _FEW_THREADS)
 
     def batches(self, first_step: int = 0) -> Generator[Batch, None, None]:
-        share = max(1, torch.get_num_threads() // _FEW_THREADS)
-        with closing(self._feed.batches(first_step)) as source, thread_pool(1, share) as pool:
+        with closing(self._feed.batches(first_step)) as source, thread_pool(1, self._share) as pool:
             coming = pool.submit(next, source)
             while True:
                 began = time.perf_counter()

@@ -22,6 +22,10 @@ from tercet.recipes.settings import Recipe
 from tercet.train.optimiser import Optimiser
 from tercet.train.prefetch import Feed, overlapped
 
+# Weights. So light a model costs about as much as its batches, and leaves half the threads to the loader. Otherwise
+# each of its many short operations would wait for a core that the loader holds.
+_LIGHT = 3_000_000
+
 
 class Stepper:
     """Nothing in a step waits for the device, so the host can run ahead of it."""
@@ -43,6 +47,9 @@ class Stepper:
         """Around a series of steps. Compiling ends with it, since any other use has shapes of its own."""
         with ExitStack() as stack:
             stack.enter_context(reusing_memory(self._device))
+            if self._device.type == "cpu" and sum(weight.numel() for weight in self.method.parameters()) < _LIGHT:
+                stack.callback(torch.set_num_threads, threads := torch.get_num_threads())
+                torch.set_num_threads(max(threads // 2, 1))
             if self._device.type == "cpu" and self._recipe.train.precision == "bf16":
                 for hook in widen_narrow_maps(self.method):
                     stack.enter_context(hook)
