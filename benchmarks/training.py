@@ -16,6 +16,7 @@ import torch
 from common import WORK, compare
 from PIL import Image
 from plain import PlainLgd, byol_with_lightly
+from torch.utils.flop_counter import FlopCounterMode
 
 import tercet
 from tercet.data.catalog import open_catalog
@@ -36,7 +37,7 @@ from tercet.train.step import Stepper
 
 DEVICE = pick_device(None)
 GPU, PRECISION = DEVICE.type == "cuda", "bf16" if has_fast_bf16(DEVICE) else "fp32"
-STEPS, ROUNDS = (40, 3) if GPU else (1, 3)  # in a round, and timed rounds
+STEPS, ROUNDS = (40, 3) if GPU else (1, 5)  # in a round, and timed rounds
 UNTIMED = 3  # rounds, in which the heap stops growing
 LEAD_IN = int(GPU)  # on a CPU, every step has the loader read one batch, however far ahead it is
 GFLOP = 41.7  # of one CrissCross sample
@@ -154,14 +155,24 @@ def profile(name: str, batch: int) -> None:
         print(f"{times[key] / sum(times.values()):6.1%} {key}")
 
 
-def race(name: str, batch: int, peers: dict, ready: bool = False) -> float:
-    """Tercet's seconds for a sample, without compiling."""
+def race(name: str, batch: int, peers: dict, ready: bool = False) -> list[float]:
+    """Seconds for a sample: each peer's, and then Tercet's without compiling."""
     contenders = peers | {"Tercet": partial(with_tercet, name, batch, ready)}
     if "--compile" in sys.argv:
         contenders["Tercet, compiled"] = partial(with_tercet, name, batch, ready, True)
-    return compare(f"A sample of {name}, in batches of {batch}", contenders, batch * STEPS, ROUNDS, UNTIMED, LEAD_IN)[
-        len(peers)
-    ]
+    title = f"A sample of {name}, in batches of {batch}"
+    return compare(title, contenders, batch * STEPS, ROUNDS, UNTIMED, LEAD_IN)[: len(peers) + 1]
+
+
+def against_lightly(name: str, batch: int) -> None:
+    """With the most that any loop could gain, if a step were its products alone."""
+    peers = {"lightly": partial(with_lightly, name, batch)} if importlib.util.find_spec("lightly") else {}
+    before, seconds = matrix_rate(), race(name, batch, peers)
+    views = next(tercet.batches(PICTURES, name, "paper", 2, device="cpu"))
+    with FlopCounterMode(display=False) as counter:
+        build_method(recipe_of(name, 2))(views).loss.backward()
+    gflop, rate = counter.get_total_flops() / 2e9, max(before, matrix_rate())
+    print(f"{gflop:.0f} GFLOP at the best rate, {rate:.0f} GFLOP/s, would be {seconds[0] * rate / gflop:.2f}x.")
 
 
 def crisscross(batch: int) -> None:
@@ -169,7 +180,7 @@ def crisscross(batch: int) -> None:
         "The same modules in a plain loop, data ready": partial(plain_crisscross, batch),
         "Tercet, data ready": partial(with_tercet, "crisscross", batch, True),
     }
-    before, seconds = matrix_rate(), race("crisscross", batch, peers)
+    before, seconds = matrix_rate(), race("crisscross", batch, peers)[-1]
     rate = max(before, matrix_rate())
     print(
         f"End to end, {1 / seconds:.2f} samples/s: {GFLOP / seconds / rate:.0%} of the best rate, {rate:.0f} GFLOP/s."
@@ -205,7 +216,5 @@ if __name__ == "__main__":
             crisscross(sizes[job])
         elif job == "mufi":
             race(job, sizes[job], {"LGD-3D in plain fp32 Conv3d": partial(plain_lgd, sizes[job])}, ready=True)
-        elif importlib.util.find_spec("lightly"):
-            race(job, sizes[job], {"lightly": partial(with_lightly, job, sizes[job])})
         else:
-            race(job, sizes[job], {})
+            against_lightly(job, sizes[job])

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import torch
 from helpers import CPU
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
 from tercet import ranks
 from tercet.data.catalog import open_catalog
@@ -31,6 +33,15 @@ CASES = {
 }
 
 
+class Smooth(TorchFunctionMode):
+    """A soft ReLU. Rounding can put an input on either side of a sharp one's corner, which changes the gradient."""
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        if func in (functional.relu, torch.Tensor.relu_):
+            return functional.softplus(args[0], 10)
+        return func(*args, **kwargs or {})
+
+
 def step(name, root, items, poison=False):
     recipe = load_recipe(name.split()[0], "tiny", CASES[name] | {"train.batch_size": 24, "train.precision": "fp32"})
     recipe = with_classes(recipe, items) if hasattr(recipe.method, "labels") else recipe
@@ -52,7 +63,8 @@ def step(name, root, items, poison=False):
         batch = {key: x.double() for key, x in batch.items()}
     if poison and ranks.rank() == ranks.count() - 1:
         batch["video"][0, 0] = torch.nan
-    loss = ranks.mean(stepper(iter([batch]), Clock(5, 10, 1)).loss)
+    with Smooth():
+        loss = ranks.mean(stepper(iter([batch]), Clock(5, 10, 1)).loss)
     return method.state_dict() if poison else found | dict(method.named_buffers()) | {"loss": loss}
 
 

@@ -62,7 +62,7 @@ def test_two_ranks_give_one_ranks_loss_gradients_and_statistics(steps, name):
     assert_close(first, second, atol=0, rtol=0)
     assert_close(first["loss"], alone["loss"], atol=1e-5, rtol=1e-5)
     # In fp32, rounding decides which of two near-equal values a max pooling passes its gradient to.
-    tolerance = {"crisscross": 3e-2, "crisscross in doubles": 1e-5}.get(name, 2e-3)
+    tolerance = {"crisscross": 3e-2, "crisscross in doubles": 1e-5}.get(name, 5e-4)
     for gradients in (True, False):
         keys = [key for key in alone if key.startswith("gradient") == gradients]
         ours, theirs = (torch.cat([each[key].flatten().float() for key in keys]) for each in (first, alone))

@@ -85,6 +85,8 @@ def four_threads():
 def test_threads_share_out_the_rows_and_change_no_embedding(run, scenes, four_threads):
     shares = side_by_side(lambda x: x * torch.get_num_threads(), torch.tensor([1.0, 10], requires_grad=True))
     assert shares.tolist() == [2, 20] and not shares.requires_grad
+    with torch.autocast("cpu", torch.bfloat16):
+        assert side_by_side(lambda x: x @ x.T, torch.ones(2, 3)).dtype == torch.bfloat16
     assert torch.get_num_threads() == ThreadPoolExecutor().submit(torch.get_num_threads).result() == 4
     encoder, paths, found = tercet.load(run), sorted(scenes.glob("val/fan/*")), []
     for threads in (4, 1):

@@ -17,6 +17,7 @@ from tercet.errors import TercetError
 from tercet.parallel import cores
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4  # from glibc's malloc.h
+_setting_threads = threading.Lock()
 
 
 def pick_device(name: str | torch.device | None) -> torch.device:
@@ -101,22 +102,29 @@ def reusing_memory(device: torch.device) -> Iterator[None]:
         libc.malloc_trim(0)
 
 
+def own_threads() -> int:
+    """How many threads PyTorch uses for this one. It takes the number last set by any when it first needs one."""
+    with _setting_threads:
+        return torch.get_num_threads()
+
+
 @contextmanager
 def thread_pool(count: int, share: int) -> Iterator[ThreadPoolExecutor]:
     """`count` threads, for each of which PyTorch uses `share` threads of its own."""
-    threads, together = torch.get_num_threads(), threading.Barrier(count)
+    threads, together = own_threads(), threading.Barrier(count)
 
     def prepare(_: int) -> None:
-        torch.get_num_threads()  # the number is each thread's own once it has been asked for
+        torch.get_num_threads()
         torch.set_num_threads(share)
         together.wait()
 
     with ThreadPoolExecutor(count) as pool:
-        try:
-            list(pool.map(prepare, range(count)))
-        finally:
-            together.abort()  # an interrupt must leave none waiting
-            torch.set_num_threads(threads)  # the last one set is also the default
+        with _setting_threads:
+            try:
+                list(pool.map(prepare, range(count)))
+            finally:
+                together.abort()  # an interrupt must leave none waiting
+                torch.set_num_threads(threads)
         yield pool
 
 

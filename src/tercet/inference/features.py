@@ -14,7 +14,7 @@ from tercet.data.items import Skipped
 from tercet.data.views import Windows
 from tercet.data.windows import window_batches
 from tercet.data.workers import Chunk
-from tercet.hardware import thread_pool
+from tercet.hardware import own_threads, thread_pool
 
 Key = TypeVar("Key", bound=Hashable)
 Network = tuple[str, Callable[[Tensor], Tensor]]  # a modality, and a function from its windows to [B, D]
@@ -39,11 +39,16 @@ def side_by_side(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
 
     Threads that share a pass wait for one another at every layer, and a reader may hold the core of any of them.
     """
-    threads, function = torch.get_num_threads(), torch.no_grad()(function)
+    threads, casting = own_threads(), (torch.get_autocast_dtype("cpu"), torch.is_autocast_enabled("cpu"))
+
+    def run(part: Tensor) -> Tensor:
+        with torch.no_grad(), torch.autocast("cpu", *casting):  # each thread has modes of its own
+            return function(part)
+
     if x.is_cuda or (count := min(threads, len(x))) == 1:
-        return function(x)
+        return run(x)
     with thread_pool(count, threads // count) as pool:
-        return torch.cat(list(pool.map(function, x.tensor_split(count))))
+        return torch.cat(list(pool.map(run, x.tensor_split(count))))
 
 
 @torch.no_grad()

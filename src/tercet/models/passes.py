@@ -18,7 +18,7 @@ def _apart(norm: Callable[[Tensor], Tensor], count: int, x: Tensor) -> Tensor:
 
 
 def per_view(network: nn.Module, views: Tensor) -> Tensor:
-    """[V, B, ...] to [V, B, D]: what a pass for each view gives, but in one pass where that is quicker."""
+    """[V, B, ...] to [V, B, D], as from a pass for each view. Only dropout's draws may differ."""
     norms = [module for module in network.modules() if isinstance(module, _BatchNorm)]
     compiled = "forward" in vars(network)  # for one view, and it would have to be again for other norms
     if norms and (compiled or views[0].numel() > _SMALL):
