@@ -2,9 +2,16 @@
 
 from torch import Tensor, nn
 
-from tercet.models.backbone import Backbone, channels_last, init_convolutions
+from tercet.models.backbone import Backbone, as_frames, as_maps, channels_last, init_convolutions
 from tercet.models.convolutions import FlatConv3d
 from tercet.models.safeguards import StemConv3d
+
+
+class _PoolAndRelu(nn.MaxPool2d):
+    """In this order, which gives the same for less work. A CPU's autocast would take a 3D pooling into fp32."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return as_maps(super().forward(as_frames(input)).relu_(), input)
 
 
 class Block(nn.Module):
@@ -32,8 +39,7 @@ class R2Plus1D(Backbone):
         self.stem = nn.Sequential(
             StemConv3d(3, width, (3, 7, 7), (1, 2, 2), (1, 3, 3), bias=False),
             nn.BatchNorm3d(width),
-            nn.MaxPool3d((1, 3, 3), (1, 2, 2), (0, 1, 1)),  # it commutes with the ReLU, and shrinks its work
-            nn.ReLU(inplace=True),
+            _PoolAndRelu(3, 2, 1),
         )
         self.stages, self.dim = nn.Sequential(), width
         for stage in range(4):
