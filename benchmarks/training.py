@@ -112,10 +112,10 @@ def with_lightly(name: str, batch: int):
 def matrix_rate() -> float:
     """The best of several products, in GFLOP/s."""
     best = 0.0
-    for side in (4096, 8192) if GPU else (1024, 2048):
+    for side in (4096, 8192) if GPU else (1024, 2048, 4096):
         x = torch.randn(side, side, device=DEVICE, dtype=torch.bfloat16 if PRECISION == "bf16" else torch.float32)
-        for _ in range(8):
-            began = time.perf_counter()
+        end = time.perf_counter() + 3  # threads that have just woken may share one core for a while
+        while (began := time.perf_counter()) < end:
             [x @ x for _ in range(STEPS)][-1][0, 0].item()
             best = max(best, 2 * STEPS * side**3 / (time.perf_counter() - began) / 1e9)
     torch.cuda.empty_cache()
