@@ -76,7 +76,9 @@ def test_a_nan_on_one_rank_makes_every_rank_skip_the_step(steps):
 
 
 def test_a_run_on_two_nodes_with_their_own_caches_goes_on_with_one_rank(scenes, tmp_path):
-    options = ["--recipe=crisscross", "--size=tiny", "--batch-size=8", "--steps=12", "--set=train.log_every=1"]
+    options = ["--recipe=crisscross", "--size=tiny", "--batch-size=8", "--steps=12"]
+    settings = ["train.log_every=1", "train.precision=fp32"]  # bf16 rounds more than the comparison allows
+    options += [f"--set={each}" for each in settings]
     arguments = ["-m", "tercet", "pretrain", scenes, "--out", tmp_path / "run", *options, "--no-report", "--json"]
     printed = two_nodes(*arguments, caches=(tmp_path / "a", tmp_path / "b"))
     assert (json.loads(printed[0])["steps"], printed[1]) == (12, "")
@@ -85,8 +87,8 @@ def test_a_run_on_two_nodes_with_their_own_caches_goes_on_with_one_rank(scenes, 
         30,
         30,
     ]
-    tercet.pretrain(scenes, tmp_path / "run", steps=14, set=["train.log_every=1"], **QUICK)
-    tercet.pretrain(scenes, tmp_path / "one", steps=12, set=["train.log_every=1"], **QUICK)
+    tercet.pretrain(scenes, tmp_path / "run", steps=14, set=settings, **QUICK)
+    tercet.pretrain(scenes, tmp_path / "one", steps=12, set=settings, **QUICK)
     two, one = (
         [json.loads(line) for line in (tmp_path / n / "metrics.jsonl").read_text().splitlines()] for n in ("run", "one")
     )

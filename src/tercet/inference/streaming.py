@@ -59,8 +59,10 @@ def stretches(
     """The whole item, as `windows` windows; or its cells of `seconds`, as about one window a second."""
     item = item._replace(end=min(item.end, item.info.duration))
     for modality in modalities:
+        # A classifier of picture and sound was fitted and scored on windows of both that share their centres.
+        together = recipe.modalities if recipe.method.kind == "supervised" else [modality]
         for start, end in cells(item, seconds):
-            plan = Windows.of(recipe, [modality], 1 if item.info.still else windows)
+            plan = Windows.of(recipe, together, 1 if item.info.still else windows)
             if seconds:
                 count = min(max(round((end - start) / max(plan.seconds, 1)), 1), windows)
                 plan = Windows(plan.picture, plan.sound, count, centred=True)
