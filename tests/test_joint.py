@@ -83,7 +83,7 @@ def test_picture_and_sound_land_in_one_space_and_in_the_label_space(joint_run, f
     seen, heard = (encoder.embed(paths, modality, "cross", workers=0) for modality in ("video", "audio"))
     right = [paths[n].parent == path.parent for n, path in zip((seen @ heard.T).argmax(1), paths, strict=True)]
     assert np.mean(right) >= 0.6  # chance is 0.25
-    for part, least in (("train", 0.8), ("val", 0.5)):  # of the eight unseen clips, five to seven by the seed
+    for part, least in (("train", 0.8), ("val", 0.7)):
         files = tercet.tag(joint_run, facets["round"] / part, modality="audio", workers=0)["files"]
         assert np.mean([file["path"].startswith(file["labels"][0]["label"]) for file in files]) >= least
 

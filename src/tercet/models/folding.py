@@ -13,7 +13,7 @@ from tercet.models.convolutions import FlatConv3d
 from tercet.models.safeguards import StemConv3d
 
 Network = TypeVar("Network", bound=nn.Module)
-_CONVOLUTIONS = (nn.Conv2d, nn.Conv3d, FlatConv3d, StemConv3d)
+_CONVOLUTIONS = (nn.Conv2d, FlatConv3d, StemConv3d)
 
 
 def _pairs(module: nn.Module) -> list[tuple[str, str]]:

@@ -22,7 +22,7 @@ class Feed(Protocol):
 class _Ahead:
     def __init__(self, feed: Feed) -> None:
         self._feed, self.waited = feed, 0.0
-        self._share = max(1, torch.get_num_threads() // _FEW_THREADS)
+        self._share = max(1, torch.get_num_threads() // _FEW_THREADS)  # now, before a light model halves them
 
     def batches(self, first_step: int = 0) -> Generator[Batch, None, None]:
         with closing(self._feed.batches(first_step)) as source, thread_pool(1, self._share) as pool:
