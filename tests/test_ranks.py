@@ -116,6 +116,15 @@ def test_evaluation_is_the_same_on_1_2_and_3_ranks_and_work_is_counted_once(run,
     np.testing.assert_allclose(*(table["embedding"].to_pylist() for table in tables), atol=1e-4)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads the threads' names from /proc")
+def test_no_thread_that_carried_a_commands_tensors_outlives_it(scenes, tmp_path):
+    """One that frees a tensor while Python exits aborts the process, too rarely for a test to wait for."""
+    for printed in two_nodes(Path(__file__).with_name("leaving_script.py"), scenes, tmp_path / "run"):
+        left = json.loads(printed)
+        assert left["of a group"] > 0 and left["uses of the default group"] == 0
+        assert left["threads"] == dict.fromkeys(("pretrain", "evaluate", "refused"), left["of a group"])
+
+
 def test_ranks_that_share_a_cache_pack_each_file_once_and_a_dead_one_stops_them_all(scenes, tmp_path, cache):
     options = ["--recipe=crisscross", "--size=tiny", "--batch-size=8", "--steps=9999", "--set=train.save_every=0"]
     with started(command("pretrain", scenes, "--out", tmp_path / "run", *options, "--device=cpu,cpu")) as process:

@@ -3,6 +3,7 @@
 Outside `joined` there is one rank, and nothing here imports PyTorch.
 """
 
+import gc
 import itertools
 import os
 from collections.abc import Callable, Iterator
@@ -30,7 +31,7 @@ class _Place(NamedTuple):
     size: int = 1
     local_rank: int = 0
     local_count: int = 1
-    patient: Any = None  # the group that Python objects go through
+    groups: Any = None  # a dict, which `_leave` empties: "step" carries tensors, and "patient" Python objects
 
 
 _place = _Place()
@@ -52,6 +53,11 @@ def local_count() -> int:
     return _place.local_count
 
 
+def group() -> Any:
+    """The process group for tensors. The default one stays idle, since it outlives a command."""
+    return _place.groups["step"]
+
+
 def launched() -> bool:
     """Whether this process was started as one of several, as by torchrun."""
     return int(os.environ.get("WORLD_SIZE", "1")) > 1 and "RANK" in os.environ
@@ -65,6 +71,16 @@ def _placed(place: _Place) -> Iterator[None]:
         yield
     finally:
         _place = before
+
+
+def _leave(groups: dict[str, Any], well: bool) -> None:
+    """End the groups' threads. One that is still freeing a tensor when Python exits aborts the process."""
+    from torch import distributed
+
+    gc.collect()  # a cycle may still hold the model that was trained, and with it the group
+    distributed.destroy_process_group(groups.pop("patient"))
+    if well or "nccl" not in distributed.get_backend(groups["step"]):  # NCCL would wait for ranks that wait for us
+        distributed.destroy_process_group(groups.pop("step"))
 
 
 @contextmanager
@@ -83,9 +99,14 @@ def joined() -> Iterator[None]:
         if gpus:
             torch.cuda.set_device(local[0] % gpus)
     try:
-        patient = distributed.new_group(backend="gloo", timeout=_PATIENCE)
-        with _placed(_Place(distributed.get_rank(), distributed.get_world_size(), *local, patient)):
-            yield
+        well, groups = False, {"patient": distributed.new_group(backend="gloo", timeout=_PATIENCE)}
+        groups["step"] = distributed.new_group(timeout=_STEP_PATIENCE)
+        try:
+            with _placed(_Place(distributed.get_rank(), distributed.get_world_size(), *local, groups)):
+                yield
+            well = True
+        finally:
+            _leave(groups, well)
     except RuntimeError as error:
         if not (isinstance(error, distributed.DistError) or "gloo" in str(error)):
             raise
@@ -105,7 +126,7 @@ def first(work: Callable[[], Value]) -> Value:
                 outcome[0] = work()
         except (TercetError, OSError) as error:
             outcome[1] = error
-    distributed.broadcast_object_list(outcome, group=_place.patient)
+    distributed.broadcast_object_list(outcome, group=_place.groups["patient"])
     if outcome[1] is not None:
         raise outcome[1]
     return outcome[0]  # type: ignore[no-any-return]
@@ -118,7 +139,7 @@ def each(value: Value) -> list[Value]:
     from torch import distributed
 
     values = [value] * count()
-    distributed.all_gather_object(values, value, _place.patient)
+    distributed.all_gather_object(values, value, _place.groups["patient"])
     return values
 
 
@@ -135,7 +156,7 @@ def either(*flags: bool) -> list[bool]:
     import torch
 
     total = torch.tensor(flags, dtype=torch.uint8)
-    torch.distributed.all_reduce(total, torch.distributed.ReduceOp.MAX)
+    torch.distributed.all_reduce(total, torch.distributed.ReduceOp.MAX, group())
     return [bool(flag) for flag in total]
 
 
@@ -146,5 +167,5 @@ def mean(x: "Tensor") -> "Tensor":
     from torch import distributed
 
     x = x.detach() / count()
-    distributed.all_reduce(x)
+    distributed.all_reduce(x, group=group())
     return x

@@ -26,7 +26,7 @@ class _Gather(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor) -> Tensor:
         parts = [torch.empty_like(x) for _ in range(ranks.count())]
-        distributed.all_gather(parts, x)
+        distributed.all_gather(parts, x, ranks.group())
         return torch.cat(parts)
 
     @staticmethod
@@ -52,7 +52,7 @@ def _batch_norm(
     if not training:
         return functional.batch_norm(input, running_mean, running_var, weight, bias, training, momentum, eps)
     if input.is_cuda:  # PyTorch's fused kernels, which exist for CUDA alone
-        settings = (eps, momentum, distributed.group.WORLD, ranks.count())
+        settings = (eps, momentum, ranks.group(), ranks.count())
         return SyncBatchNorm.apply(input, weight, bias, running_mean, running_var, *settings)  # type: ignore[no-any-return]
     x, shape = input.to(torch.promote_types(input.dtype, torch.float32)), (-1,) + (1,) * (input.ndim - 2)
     spread, centre = torch.var_mean(x, [0, *range(2, x.ndim)], correction=0)

@@ -40,7 +40,9 @@ class Stepper:
         self._forward: nn.Module = method
         if ranks.count() > 1:  # buffers stay equal by themselves, since batch norm is synchronised
             with warnings.catch_warnings(action="ignore", category=FutureWarning):  # its new name needs PyTorch 2.13
-                self._forward = DistributedDataParallel(method, broadcast_buffers=False, find_unused_parameters=True)
+                self._forward = DistributedDataParallel(
+                    method, process_group=ranks.group(), broadcast_buffers=False, find_unused_parameters=True
+                )
 
     @contextmanager
     def running(self) -> Iterator[None]:
