@@ -9,6 +9,7 @@ from helpers import QUICK
 from torch import distributed
 
 import tercet
+from tercet.errors import TrainingError
 
 OPTIONS = QUICK | {"recipe": "tercet", "set": {"method.teachers": "none"}}
 
@@ -28,6 +29,11 @@ if __name__ == "__main__":
         tercet.pretrain(scenes, run, steps=2, seed=1, **OPTIONS)
     except tercet.TercetError:
         threads["refused"] = gloo_threads()
+    try:
+        diverging = OPTIONS | {"set": OPTIONS["set"] | {"optimiser.lr": 1e30}}
+        tercet.pretrain(scenes, f"{run}-diverged", steps=6, **diverging)
+    except TrainingError:  # whose traceback reaches the model
+        threads["diverged"] = gloo_threads()
     used = distributed.group.WORLD._get_sequence_number_for_group()
     before, _ = gloo_threads(), distributed.new_group()
     distributed.barrier()  # by when its threads have their names

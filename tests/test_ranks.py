@@ -39,7 +39,9 @@ def two_nodes(*arguments, caches=(None, None)):
     nodes = [
         subprocess.Popen(
             [*torchrun, f"--node-rank={node}", *map(str, arguments)],
-            env=os.environ | {"OMP_NUM_THREADS": "1"} | ({"TERCET_CACHE": str(cache)} if cache else {}),
+            env=os.environ
+            | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+            | ({"TERCET_CACHE": str(cache)} if cache else {}),
             stdout=subprocess.PIPE,
             text=True,
         )
@@ -122,7 +124,7 @@ def test_no_thread_that_carried_a_commands_tensors_outlives_it(scenes, tmp_path)
     for printed in two_nodes(Path(__file__).with_name("leaving_script.py"), scenes, tmp_path / "run"):
         left = json.loads(printed)
         assert left["of a group"] > 0 and left["uses of the default group"] == 0
-        assert left["threads"] == dict.fromkeys(("pretrain", "evaluate", "refused"), left["of a group"])
+        assert left["threads"] == dict.fromkeys(("pretrain", "evaluate", "refused", "diverged"), left["of a group"])
 
 
 def test_ranks_that_share_a_cache_pack_each_file_once_and_a_dead_one_stops_them_all(scenes, tmp_path, cache):
@@ -133,6 +135,15 @@ def test_ranks_that_share_a_cache_pack_each_file_once_and_a_dead_one_stops_them_
         next(child for child in family if child.environ().get("RANK") == "1").kill()
         assert process.wait(60) == 2 and "Rank 1 died" in process.stderr.read()
     assert gone(family) and sum(len(read_shard(path)) for path in cache.glob("packs/*/*.arrow")) == 30
+
+
+def test_a_signal_to_one_rank_stops_them_all_and_is_no_death(scenes, tmp_path):
+    options = ["--recipe=crisscross", "--size=tiny", "--batch-size=8", "--steps=9999", "--set=train.save_every=0"]
+    with started(command("pretrain", scenes, "--out", tmp_path / "run", *options, "--device=cpu,cpu")) as process:
+        wait_for(tmp_path / "run/checkpoint.pt", process)
+        next(child for child in psutil.Process(process.pid).children() if child.environ()["RANK"] == "1").terminate()
+        assert process.wait(60) == 2
+        assert "told to stop" in (said := process.stderr.read()) and "saved up to" in said and "died" not in said
 
 
 def test_a_batch_that_the_ranks_cannot_share_is_refused(monkeypatch):

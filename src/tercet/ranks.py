@@ -6,6 +6,7 @@ Outside `joined` there is one rank, and nothing here imports PyTorch.
 import gc
 import itertools
 import os
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -31,7 +32,7 @@ class _Place(NamedTuple):
     size: int = 1
     local_rank: int = 0
     local_count: int = 1
-    groups: Any = None  # a dict, which `_leave` empties: "step" carries tensors, and "patient" Python objects
+    groups: Any = None  # a dict, so that `_leave` can let go: "step" carries tensors, and "patient" Python objects
 
 
 _place = _Place()
@@ -73,14 +74,19 @@ def _placed(place: _Place) -> Iterator[None]:
         _place = before
 
 
-def _leave(groups: dict[str, Any], well: bool) -> None:
+def _leave(groups: dict[str, Any], error: BaseException | None) -> None:
     """End the groups' threads. One that is still freeing a tensor when Python exits aborts the process."""
     from torch import distributed
 
-    gc.collect()  # a cycle may still hold the model that was trained, and with it the group
-    distributed.destroy_process_group(groups.pop("patient"))
-    if well or "nccl" not in distributed.get_backend(groups["step"]):  # NCCL would wait for ranks that wait for us
-        distributed.destroy_process_group(groups.pop("step"))
+    # After an error, ending an NCCL group would wait for ranks that are waiting for this one.
+    stuck = error is not None and "nccl" in distributed.get_backend_config(groups["step"])
+    # The model that was trained holds its group, and a traceback or a cycle may hold the model.
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
+    gc.collect()
+    for name in ("patient",) if stuck else ("patient", "step"):
+        distributed.destroy_process_group(groups.pop(name))
 
 
 @contextmanager
@@ -99,14 +105,15 @@ def joined() -> Iterator[None]:
         if gpus:
             torch.cuda.set_device(local[0] % gpus)
     try:
-        well, groups = False, {"patient": distributed.new_group(backend="gloo", timeout=_PATIENCE)}
+        groups = {"patient": distributed.new_group(backend="gloo", timeout=_PATIENCE)}
         groups["step"] = distributed.new_group(timeout=_STEP_PATIENCE)
         try:
             with _placed(_Place(distributed.get_rank(), distributed.get_world_size(), *local, groups)):
                 yield
-            well = True
-        finally:
-            _leave(groups, well)
+        except BaseException as error:
+            _leave(groups, error)
+            raise
+        _leave(groups, None)
     except RuntimeError as error:
         if not (isinstance(error, distributed.DistError) or "gloo" in str(error)):
             raise

@@ -74,6 +74,8 @@ def _launch(name: str, arguments: Sequence[object], options: dict[str, object], 
                 process.kill()
                 process.communicate()
         outcomes = [json.loads(path.read_bytes()) for path in sorted(Path(folder).glob("rank-*.json"))]
+    if all(process.returncode == -signal.SIGTERM for process in processes):
+        raise errors.TercetError("A rank was told to stop, so all did. Run the same command again to resume.")
     for rank, process in enumerate(processes):
         if process.returncode not in (0, _REPORTED) and not any(
             "error" in outcome and outcome["own"] for outcome in outcomes
