@@ -9,6 +9,7 @@ from kornia import augmentation
 from PIL import Image
 from torchvision.transforms import v2
 
+BATCHES = {"crisscross": 2, "mvma": 10}  # the fastest on one core, of sizes from 1 to 25
 NORMALISE = augmentation.Normalize(torch.full((3,), 0.45), torch.full((3,), 0.225))
 
 

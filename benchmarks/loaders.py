@@ -38,11 +38,13 @@ def usual(name: str, root: Path, samples: int):
     return lambda: sum(len(read(path)) for path in itertools.islice(paths, samples))
 
 
-def with_kornia(name: str, root: Path, samples: int, batch: int):
+def with_kornia(name: str, root: Path, samples: int):
     import kornia_loaders  # only here, or it would count in the other contenders' memory
 
     read, paths = getattr(kornia_loaders, name)(), itertools.cycle(root / item.path for item in usable(root))
-    return lambda: sum(len(read(list(itertools.islice(paths, batch)))) for _ in range(samples // batch))
+    batch = kornia_loaders.BATCHES[name]
+    sizes = [min(batch, samples - first) for first in range(0, samples, batch)]
+    return lambda: sum(len(read(list(itertools.islice(paths, size)))) for size in sizes)
 
 
 def augmented(name: str, root: Path, samples: int, batch: int, pack: bool):
@@ -79,7 +81,7 @@ def videos(root: Path, items: list[Item]) -> None:
     given = ("crisscross", root, samples)
     contenders = {
         "PyAV and torchvision v2": partial(usual, *given),
-        "PyAV and kornia": partial(with_kornia, *given, samples),
+        "PyAV and kornia": partial(with_kornia, *given),
         "Tercet, direct": partial(augmented, *given, samples, False),
         "Tercet, packed": partial(augmented, *given, samples, True),
         "Tercet, packed, the workers' share": partial(workers_share, *given),
@@ -93,7 +95,7 @@ def pictures(root: Path, items: list[Item]) -> None:
     given = ("mvma", root, samples)
     contenders = {
         "Pillow and torchvision v2": partial(usual, *given),
-        "Pillow and kornia": partial(with_kornia, *given, samples // 4),
+        "Pillow and kornia": partial(with_kornia, *given),
         "Tercet": partial(augmented, *given, samples // 4, False),
         "Tercet, the workers' share": partial(workers_share, *given),
     }
