@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -50,6 +51,15 @@ def two_nodes(*arguments, caches=(None, None)):
     outputs = [node.communicate(timeout=300)[0] for node in nodes]
     assert [node.returncode for node in nodes] == [0, 0]
     return outputs
+
+
+@contextmanager
+def training_on_two_ranks(scenes, run):
+    """The launcher of a run that has saved once, and is far from its end."""
+    options = ["--recipe=crisscross", "--size=tiny", "--batch-size=8", "--steps=9999", "--set=train.save_every=0"]
+    with started(command("pretrain", scenes, "--out", run, *options, "--device=cpu,cpu")) as process:
+        wait_for(run / "checkpoint.pt", process)
+        yield process
 
 
 @pytest.fixture(scope="module")
@@ -128,9 +138,7 @@ def test_no_thread_that_carried_a_commands_tensors_outlives_it(scenes, tmp_path)
 
 
 def test_ranks_that_share_a_cache_pack_each_file_once_and_a_dead_one_stops_them_all(scenes, tmp_path, cache):
-    options = ["--recipe=crisscross", "--size=tiny", "--batch-size=8", "--steps=9999", "--set=train.save_every=0"]
-    with started(command("pretrain", scenes, "--out", tmp_path / "run", *options, "--device=cpu,cpu")) as process:
-        wait_for(tmp_path / "run/checkpoint.pt", process)
+    with training_on_two_ranks(scenes, tmp_path / "run") as process:
         family = psutil.Process(process.pid).children(recursive=True)
         next(child for child in family if child.environ().get("RANK") == "1").kill()
         assert process.wait(60) == 2 and "Rank 1 died" in process.stderr.read()
@@ -138,9 +146,7 @@ def test_ranks_that_share_a_cache_pack_each_file_once_and_a_dead_one_stops_them_
 
 
 def test_a_signal_to_one_rank_stops_them_all_and_is_no_death(scenes, tmp_path):
-    options = ["--recipe=crisscross", "--size=tiny", "--batch-size=8", "--steps=9999", "--set=train.save_every=0"]
-    with started(command("pretrain", scenes, "--out", tmp_path / "run", *options, "--device=cpu,cpu")) as process:
-        wait_for(tmp_path / "run/checkpoint.pt", process)
+    with training_on_two_ranks(scenes, tmp_path / "run") as process:
         next(child for child in psutil.Process(process.pid).children() if child.environ()["RANK"] == "1").terminate()
         assert process.wait(60) == 2
         assert "told to stop" in (said := process.stderr.read()) and "saved up to" in said and "died" not in said
