@@ -20,7 +20,7 @@ from PIL import Image
 import tercet
 from tercet.data.folders import is_media
 from tercet.media.still import is_still
-from tercet.parallel import cores
+from tercet.runtime.pool import cores
 
 MSVD, PICTURES, WEIGHTS = DATA / "video/msvd", DATA / "image/imagenette-128/train", WORK / "video.pth"
 FEW, MANY, PHOTOS, HEVC = map(made, ("copies-100", "copies-1000", "photos", "1080p-hevc"))

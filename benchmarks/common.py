@@ -66,7 +66,7 @@ def measure(*arguments: object) -> tuple[float, float]:
 
 def _turn(contender: Contender, lead_in: int = 0) -> tuple[float, object]:
     if not _work_of_this_process:
-        multiprocessing.set_start_method("fork", force=True)  # for its own workers, as in any process on Linux
+        multiprocessing.set_start_method(None, force=True)  # Python's default, and not the "spawn" that it inherited
         _work_of_this_process.append(contender())
     for _ in range(lead_in):
         _work_of_this_process[0]()

@@ -25,9 +25,9 @@ import tercet
 from tercet.data.codec import _X264
 from tercet.inference.index import load_rows, schema_of
 from tercet.methods import build_method
-from tercet.parallel import cores
 from tercet.recipes.loading import load_recipe
 from tercet.runs.model_file import Model, save_model
+from tercet.runtime.pool import cores
 
 KINETICS, MODEL, INDEX = DATA / "video/originals/kinetics400", WORK / "model.safetensors", WORK / "large.parquet"
 WIDTH = 512

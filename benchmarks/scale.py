@@ -17,7 +17,7 @@ from inputs import made
 
 from tercet.data import scanning
 from tercet.media.probe import probe
-from tercet.storage import cache_folder, digest
+from tercet.runtime.storage import cache_folder, digest
 
 BRIEF = ("--size=tiny", "--batch-size=8", "--no-report", "--set=train.hold_out=0")
 

@@ -21,10 +21,10 @@ from tercet.data.scanning import scan
 from tercet.data.views import Windows
 from tercet.evaluation.solver import Design, SquaredHinge, solve
 from tercet.inference.features import extract
-from tercet.parallel import cores
 from tercet.recipes.evaluation import load_evaluation
 from tercet.recipes.loading import load_recipe, without
 from tercet.runs.pretrained import timm_model, timm_recipe
+from tercet.runtime.pool import cores
 
 CLASSES, CROPS = 50, 120
 COSTS = load_evaluation("svm", "crisscross-ucf101-8", []).sweep

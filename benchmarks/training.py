@@ -25,12 +25,12 @@ from tercet.data.items import usable
 from tercet.data.loader import Loader
 from tercet.data.packing import pack_if_it_pays
 from tercet.data.scanning import scan
-from tercet.hardware import autocast, has_fast_bf16, loader_workers, pick_device
 from tercet.media.writing import write_clip
 from tercet.methods import build_method
 from tercet.methods.base import Clock
-from tercet.parallel import cores
 from tercet.recipes.loading import load_recipe
+from tercet.runtime.hardware import autocast, has_fast_bf16, loader_workers, pick_device
+from tercet.runtime.pool import cores
 from tercet.train.prefetch import overlapped
 from tercet.train.sizing import auto_size, make_choices
 from tercet.train.step import Stepper

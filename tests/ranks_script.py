@@ -8,7 +8,6 @@ from helpers import CPU
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from tercet import ranks
 from tercet.data.catalog import open_catalog
 from tercet.data.corpus import Corpus, Store
 from tercet.data.inputs import with_classes
@@ -18,6 +17,7 @@ from tercet.data.scanning import scan
 from tercet.methods import build_method
 from tercet.methods.base import Clock
 from tercet.recipes.loading import load_recipe
+from tercet.runtime import ranks
 from tercet.train.step import Stepper
 
 KINDS = {"a": ["ball", "bell", "fan"], "b": ["shaker", "siren", "tram"]}

@@ -1,6 +1,5 @@
-"""Each operation against torchvision's, and the log-mel against librosa's, to within 1e-4 unless stated."""
+"""Each operation against torchvision's, and the log-mel against transformers', to within 1e-4 unless stated."""
 
-import librosa
 import numpy as np
 import pytest
 import torch
@@ -9,6 +8,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as tv
+from transformers import audio_utils
 
 from tercet.augment import colour, sounds, spatial, stages
 from tercet.augment.mel import LogMel
@@ -124,18 +124,13 @@ def test_chances_and_ranges():
 @pytest.mark.parametrize(
     "sound", [PAPER.sound, Sound(sample_rate=192000, seconds=0.2, mels=32, low_hz=15000, high_hz=90000, mean=0, std=1)]
 )
-def test_log_mel_matches_librosa(sound):
+def test_log_mel_matches_transformers(sound):
     wave = (rng().normal(size=sound.samples) * np.linspace(0, 0.3, sound.samples)).astype(np.float32)
-    power = librosa.feature.melspectrogram(
-        y=wave,
-        sr=sound.sample_rate,
-        n_fft=sound.fft,
-        hop_length=sound.hop,
-        n_mels=sound.mels,
-        fmin=sound.low_hz,
-        fmax=sound.high_hz,
-    )
-    theirs = torch.from_numpy((np.log(power + 1.19e-7) - sound.mean) / sound.std)
+    band = sound.low_hz, sound.high_hz or sound.sample_rate / 2
+    filters = audio_utils.mel_filter_bank(sound.fft // 2 + 1, sound.mels, *band, sound.sample_rate, "slaney", "slaney")
+    options = {"power": 2, "pad_mode": "constant", "mel_filters": filters}
+    power = audio_utils.spectrogram(wave, audio_utils.window_function(sound.fft), sound.fft, sound.hop, **options)
+    theirs = torch.from_numpy((np.log(power + 1.19e-7) - sound.mean) / sound.std).float()
     close(LogMel(sound)(torch.from_numpy(wave)[None])[0, 0], theirs, 2e-3)
 
 

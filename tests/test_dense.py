@@ -14,8 +14,9 @@ from torchvision.ops import masks_to_boxes
 
 import tercet
 from tercet.cli import text
-from tercet.data.coco import Coco, augmented
+from tercet.data.coco import Coco
 from tercet.data.davis import read_mask
+from tercet.data.detection_samples import augmented, read_sample
 from tercet.evaluation.detecting import statistics
 from tercet.evaluation.metrics import value
 from tercet.evaluation.segmenting import contour_score, propagate, score_sequence
@@ -65,7 +66,9 @@ def coco(tmp_path_factory):
 def test_boxes_and_masks_follow_the_picture(coco, settings):
     data = Coco(coco, "train", 0)
     for seed in range(12):
-        picture, target = augmented(data.sample(1 + seed % 5, True), settings, np.random.default_rng(seed))
+        sample = read_sample(data.annotated(1 + seed % 5), masks=True)
+        picture, target = augmented(sample, settings, np.random.default_rng(seed))
+        picture, target = torch.from_numpy(picture), {name: torch.from_numpy(x) for name, x in target.items()}
         assert (masks_to_boxes(target["masks"]) - target["boxes"]).abs().sum() <= 4 * len(target["boxes"])
         for mask, label in zip(target["masks"].bool(), target["labels"], strict=True):
             assert picture[0 if label == 1 else 2][mask].float().median() > 200

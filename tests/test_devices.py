@@ -1,7 +1,10 @@
 """The training step on other devices. The meta device has no values, so it also fails on any wait for one."""
 
+import numpy as np
 import pytest
 import torch
+from helpers import FACETED, small_mufi
+from PIL import Image
 from torch.testing import assert_close
 
 import tercet
@@ -9,6 +12,7 @@ from tercet.data.loader import Augmenter
 from tercet.methods import build_method
 from tercet.methods.base import Clock
 from tercet.recipes.loading import load_recipe
+from tercet.runs.folder import read_metrics
 from tercet.train.step import Stepper
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -73,3 +77,50 @@ def test_a_gpu_gives_the_cpus_embeddings(joint_run, scenes):
 def test_a_run_moves_between_the_gpu_and_the_cpu(scenes, tmp_path):
     for steps, device in ((2, "cuda"), (4, "cpu"), (6, "cuda")):
         assert tercet.pretrain(scenes, tmp_path / "run", size="tiny", steps=steps, device=device)["steps"] == steps
+
+
+@needs_cuda
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("name", ["tercet", "crisscross", "supervised", "mvma", "byol", "simsiam", "mvma-vit", "mufi"])
+def test_every_recipe_trains_on_a_gpu_as_on_the_cpu(name, precision, scenes, pictures, facets, language, tmp_path):
+    """The same samples, the same weights and no dropout: the losses may differ by rounding alone."""
+    options = {"data": scenes if name in ("tercet", "crisscross", "supervised") else pictures}
+    settings = {"method.dropout": 0} if name in ("tercet", "supervised", "mufi") else {}
+    if name == "mufi":
+        options = {"facet": facets}
+        settings |= small_mufi(language, **{"method.teachers": "none"})
+    losses = []
+    for device, its_precision in (("cuda", precision), ("cpu", "fp32")):
+        changes = settings | {"train.precision": its_precision, "train.log_every": 1}
+        options |= FACETED | {"batch_size": 12, "device": device}
+        tercet.pretrain(out=tmp_path / device, recipe=name, steps=6, set=changes, **options)
+        losses.append([row["loss"] for row in read_metrics(tmp_path / device)])
+    assert len(losses[0]) == 6
+    assert losses[0] == pytest.approx(losses[1], abs=0.02, rel=0.02 if precision == "fp32" else 0.05)
+
+
+@needs_cuda
+@pytest.mark.parametrize(("name", "settings"), CASES[:3])
+def test_a_gpu_gives_the_cpus_batches(name, settings, scenes):
+    batches = [
+        next(tercet.batches(scenes, name, "paper", 16, workers=2, set=settings, device=device))
+        for device in ("cuda", "cpu")
+    ]
+    for key, expected in batches[1].items():
+        # A threshold or a nearest pixel may tip either way.
+        assert ((batches[0][key].cpu().float() - expected.float()).abs() > 0.02).float().mean() < 0.002, key
+
+
+@needs_cuda
+def test_a_gpu_finds_tags_and_explains_as_the_cpu_does(joint_run, scenes, tmp_path):
+    clip, found = scenes / "val/fan/fan-005.mp4", {}
+    for device in ("cuda", "cpu"):
+        index, picture = tmp_path / f"{device}.parquet", tmp_path / f"{device}.png"
+        tercet.embed(joint_run, scenes / "val", index, window=2, device=device)
+        hits = tercet.search(index, clip, device=device)["results"]
+        words = tercet.search(index, "ball", device=device)["results"]
+        tags = [file["labels"][0] for file in tercet.tag(joint_run, scenes / "val", device=device)["files"]]
+        tercet.explain(joint_run, clip, picture, device=device)
+        found[device] = [row["score"] for row in hits + words + tags], np.asarray(Image.open(picture), float)
+    assert found["cuda"][0] == pytest.approx(found["cpu"][0], abs=0.01)
+    assert np.abs(found["cuda"][1] - found["cpu"][1]).mean() < 1

@@ -4,6 +4,8 @@ import inspect
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -54,11 +56,27 @@ def reference():
     encoder = inspect.getmodule(tercet.load).Encoder
     functions = {f"tercet.{name}": getattr(tercet, name) for name in ("read_clip", "batches", "load")}
     functions |= {f"encoder.{name}": getattr(encoder, name) for name in ("embed", "backbone")}
-    return "\n".join([*parts, "## In Python only\n", *map(signature, functions, functions.values())])
+    return "\n".join([*parts, "## In Python only\n", *map(signature, functions, functions.values(), strict=True)])
 
 
 def test_the_reference_is_current():
     assert (ROOT / "docs/reference.md").read_text() == reference()
+
+
+def test_the_python_examples_run_as_one_unguarded_script(scenes, tmp_path):
+    """With few steps, and one batch of the endless ones. Files that the examples name are scenes."""
+    (tmp_path / "footage").symlink_to(scenes)
+    for name in ("a.mp4", "b.mp4", "walk.mov"):
+        shutil.copy(scenes / "val/fan/fan-005.mp4", tmp_path / name)
+    [training], [reading], [table] = (
+        blocks(ROOT / f"docs/{name}.md", "python") for name in ("training", "media", "using")
+    )
+    training = training.replace('size="tiny"', 'size="tiny", steps=2') + "    break\n"
+    embedding = "tercet.embed('runs/first', 'footage', 'footage.parquet')\n"
+    script = f"print('began')\n{training}{reading}{embedding}{table}print(vectors.shape[0], len(clip.audio))"
+    (tmp_path / "script.py").write_text(script)
+    done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout == "began\n42 16000\n", done.stderr
 
 
 def test_the_guide_runs(scenes, tmp_path, monkeypatch):

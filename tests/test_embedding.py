@@ -71,7 +71,7 @@ def test_short_soundless_and_broken_files(run, tmp_path):
 
 
 def test_it_resumes_and_then_does_only_what_changed(run, own_scenes, tmp_path, monkeypatch):
-    data, out, read, calls = own_scenes / "val", tmp_path / "e.parquet", streaming._read, []
+    data, out, read, calls = own_scenes / "val", tmp_path / "e.parquet", streaming.read_stretches, []
 
     def interrupted(*arguments):
         if len(calls) == 3:
@@ -80,7 +80,7 @@ def test_it_resumes_and_then_does_only_what_changed(run, own_scenes, tmp_path, m
         return read(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(streaming, "_read", interrupted)
+        patch.setattr(streaming, "read_stretches", interrupted)
         patch.setattr(streaming, "VALUES_PER_CHUNK", 400_000)
         patch.setattr(indexing, "_ROWS_PER_PART", 5)
         embed(run, data, out, window=1)

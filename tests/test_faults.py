@@ -16,10 +16,8 @@ from helpers import QUICK, cli, command, gone, same_weights, started, wait_for
 from safetensors.torch import save_file
 
 import tercet
-from tercet import TercetError, watchdog
-from tercet.data import workers
+from tercet import TercetError
 from tercet.methods.crisscross import CrissCross
-from tercet.parallel import run_all
 from tercet.recipes.loading import load_recipe
 from tercet.runs import folder
 from tercet.train import checkpoint
@@ -85,20 +83,6 @@ def test_a_dead_worker_is_replaced_and_the_samples_stay_the_same(scenes, capsys)
     assert "A worker process died" in capsys.readouterr().err
 
 
-def crashing(name):
-    try:
-        with watchdog.reading(Path(name)):
-            return os._exit(1) if name == "bad" else name
-    except tercet.MediaError as error:
-        return str(error)
-
-
-def test_a_file_that_crashes_its_reader_is_given_up_and_endless_deaths_are_an_error():
-    assert list(run_all(crashing, ["a", "bad", "c"], 2)) == ["a", "it crashes the reader", "c"]
-    with pytest.raises(TercetError, match="keep dying"):
-        list(run_all(os._exit, [1, 1], 2))
-
-
 @pytest.mark.parametrize("count", [0, 1])
 def test_files_that_hang_vanish_or_change_are_named_and_replaced(own_scenes, monkeypatch, capsys, count):
     monkeypatch.setenv("TERCET_DEADLINE", "0.4")
@@ -112,15 +96,6 @@ def test_files_that_hang_vanish_or_change_are_named_and_replaced(own_scenes, mon
     assert (
         "ball-000.mp4 any more: its reader gave nothing for 0.4 s" in said and "fan-001" in said and "tram-002" in said
     )
-
-
-def test_with_64_mb_of_shared_memory_none_is_used(scenes, monkeypatch):
-    _, [expected] = samples(scenes, 1)
-    monkeypatch.setattr(
-        workers.shutil, "disk_usage", lambda path, real=shutil.disk_usage: real(path)._replace(free=64 << 20)
-    )
-    monkeypatch.setattr(torch.UntypedStorage, "_share_fd_cpu_", lambda self: 1 / 0)
-    assert torch.equal(samples(scenes, 1, workers=2)[1][0]["video"], expected["video"])
 
 
 def test_one_nan_batch_is_skipped(scenes, tmp_path, monkeypatch, capsys):

@@ -9,8 +9,8 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import tercet
-from tercet.hardware import has_fast_bf16
 from tercet.models.safeguards import StemConv3d, widen_narrow_maps
+from tercet.runtime.hardware import has_fast_bf16
 
 
 class Errors(TorchDispatchMode):

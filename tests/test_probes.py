@@ -78,7 +78,7 @@ def test_logistic_regression_on_standardised_rows_of_a_larger_table(data):
 
     loss = CrossEntropy(one_hot(np.concatenate([y, truth])), False)
     for cost, weights in zip(costs, solve(design, loss, 10, costs), strict=True):
-        theirs = LogisticRegression(C=cost, tol=1e-8, max_iter=5000).fit(z, y)
+        theirs = LogisticRegression(alpha=1 / cost, tol=1e-8, max_iter=5000).fit(z, y)
         ours = objective(weights[:-1].double().numpy(), weights[-1].double().numpy(), cost)
         assert ours == pytest.approx(objective(theirs.coef_.T, theirs.intercept_, cost), rel=1e-3)
         expected = 100 * theirs.score(scaler.transform(tests.double()), truth)
@@ -91,7 +91,9 @@ def test_logistic_regression_with_several_labels_is_one_per_class(data):
     design = Design(x, torch.ones(len(x)), False)
     [weights] = solve(design, CrossEntropy(targets, True), 2, [0.1])
     for ours, target in zip(design.scores(weights, tests).sigmoid().T, targets.T, strict=True):
-        theirs = LogisticRegression(C=0.1, tol=1e-8, max_iter=5000).fit(x.double(), target).predict_proba(tests)[:, 1]
+        theirs = (
+            LogisticRegression(alpha=10, tol=1e-8, max_iter=5000).fit(x.double(), target).predict_proba(tests)[:, 1]
+        )
         assert ours.numpy() == pytest.approx(theirs, abs=0.02)
 
 

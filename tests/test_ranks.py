@@ -155,6 +155,6 @@ def test_a_signal_to_one_rank_stops_them_all_and_is_no_death(scenes, tmp_path):
 def test_a_batch_that_the_ranks_cannot_share_is_refused(monkeypatch):
     from tercet.train.sizing import check_batch
 
-    monkeypatch.setattr(tercet.ranks, "count", lambda: 3)
+    monkeypatch.setattr(tercet.runtime.ranks, "count", lambda: 3)
     with pytest.raises(TercetError, match="cannot be split into 3 equal parts"):
         check_batch(load_recipe("crisscross", "tiny", {"train.batch_size": 8}).train)

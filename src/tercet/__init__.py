@@ -62,10 +62,7 @@ __all__.extend(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'tercet' has no attribute '{name}'")
-    from tercet.parallel import without_collecting
-
-    with without_collecting():  # which saves a quarter of PyTorch's import
-        return getattr(importlib.import_module(f"tercet.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"tercet.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

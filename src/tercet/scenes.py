@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from tercet.console import progress
 from tercet.media.writing import write_clip
-from tercet.parallel import run_all
-from tercet.storage import atomic
+from tercet.runtime.console import progress
+from tercet.runtime.pool import run_all
+from tercet.runtime.storage import atomic
 
 Array = NDArray[Any]
 Field = Callable[[Array, Array], Array]

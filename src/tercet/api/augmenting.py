@@ -15,10 +15,11 @@ from tercet.data.loader import Loader
 from tercet.data.scanning import scan
 from tercet.errors import TercetError
 from tercet.evaluation.policy_search import search
-from tercet.hardware import pick_device
 from tercet.recipes.loading import Overrides
 from tercet.reporting import sheets
-from tercet.storage import write_text
+from tercet.runtime.hardware import pick_device
+from tercet.runtime.pool import one_pool
+from tercet.runtime.storage import write_text
 from tercet.train.sizing import auto_size
 
 
@@ -48,6 +49,7 @@ def preview(
     return {"out": str(sheet), "recipe": settings.name, "views": len(views), "rows": rows}
 
 
+@one_pool()
 def find_policy(
     data: PathLike,
     out: PathLike,

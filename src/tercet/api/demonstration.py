@@ -7,13 +7,15 @@ from tercet.api.arguments import PathLike
 from tercet.api.reports import report
 from tercet.api.scoring import evaluate
 from tercet.api.training import pretrain
-from tercet.console import say
 from tercet.data.catalog import open_catalog
 from tercet.data.items import TRAIN
+from tercet.runtime.console import say
+from tercet.runtime.pool import one_pool
+from tercet.runtime.storage import cache_folder, digest
 from tercet.scenes import write_scenes
-from tercet.storage import cache_folder, digest
 
 
+@one_pool()
 def demo(
     data: PathLike | None = None, *, out: PathLike | None = None, minutes: float = 2.5, device: str | None = None
 ) -> dict[str, Any]:

@@ -13,24 +13,25 @@ import torch
 from filelock import FileLock, Timeout
 from torch import Tensor
 
-from tercet import ranks
 from tercet.api.arguments import PathLike, check_workers, new_file
 from tercet.api.launching import on_every_device
-from tercet.console import Bar, progress, say
 from tercet.data.catalog import all_media
 from tercet.data.items import Skipped, causes, skips, tell_skipped
 from tercet.data.scanning import scan
 from tercet.errors import TercetError
-from tercet.hardware import pick_device
 from tercet.inference.encoder import pick_modality
 from tercet.inference.index import column_of, places_of, schema_of
 from tercet.inference.indexing import IndexWriter, name_of, version_of
-from tercet.inference.streaming import Stretch, cells, stream, stretches, tracks, why_not
+from tercet.inference.streaming import stream
+from tercet.inference.stretches import Stretch, cells, stretches, tracks, why_not
 from tercet.methods.base import BACKBONE, Method
 from tercet.models.folding import folded
 from tercet.recipes.settings import Recipe
 from tercet.runs import model_file
-from tercet.storage import cache_folder, digest
+from tercet.runtime import ranks
+from tercet.runtime.console import Bar, progress, say
+from tercet.runtime.hardware import pick_device
+from tercet.runtime.storage import cache_folder, digest
 
 _SHORTEST_WINDOW = 0.04  # seconds, a frame
 

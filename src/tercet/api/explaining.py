@@ -1,7 +1,8 @@
 """`explain`: where a model looks in one file, as a picture or as a video with its sound."""
 
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,17 +19,17 @@ from tercet.data.timing import frame_times
 from tercet.data.views import Windows
 from tercet.data.windows import input_pipelines
 from tercet.errors import MediaError, TercetError
-from tercet.hardware import pick_device
 from tercet.inference.encoder import pick_modality
 from tercet.inference.heat import Heat, heats, kind_for
-from tercet.inference.streaming import tracks, why_not
+from tercet.inference.stretches import tracks, why_not
 from tercet.media.render import Box, Shot
 from tercet.media.source import Source, open_source
 from tercet.media.writing import write_clip
 from tercet.recipes.settings import Recipe
 from tercet.reporting import sheets
 from tercet.runs.model_file import load_model
-from tercet.storage import atomic
+from tercet.runtime.hardware import pick_device
+from tercet.runtime.storage import atomic
 
 _COLUMNS, _SHOWN, _FPS, _WINDOWS_PER_SECOND, _LONGEST = 5, 224, 16, 2, 60
 _VIDEOS = (".mp4", ".webm")
@@ -105,7 +106,7 @@ def _inputs(
     return {name: pipelines[name](torch.from_numpy(np.stack(each)).to(device), rng) for name, each in views.items()}
 
 
-def _shown(source: Source, item: Item, offsets: list[float]) -> list[Image.Image]:
+def _shown(source: Source, item: Item, offsets: Sequence[float]) -> list[Image.Image]:
     [pixels] = source.pictures([Shot([item.start + offset for offset in offsets], Box(), *_sized(item, _SHOWN), True)])
     return [Image.fromarray(frame) for frame in pixels.transpose(1, 2, 3, 0)]
 
@@ -114,8 +115,7 @@ def _frames(source: Source, item: Item, found: list[Heat]) -> Iterator[NDArray[n
     """Each frame under every heat, which is blended from the two nearest windows."""
     length, count = item.end - item.start, len(found[0].maps)
     offsets = [frame / _FPS for frame in range(max(round(length * _FPS), 1))]
-    for first in range(0, len(offsets), 4 * _FPS):
-        some = offsets[first : first + 4 * _FPS]
+    for some in itertools.batched(offsets, 4 * _FPS, strict=False):
         for offset, frame in zip(some, _shown(source, item, some), strict=True):
             place = min(max(offset / length * count - 0.5, 0), count - 1)
             maps = [heat.maps[int(place)].lerp(heat.maps[math.ceil(place)], place % 1) for heat in found]

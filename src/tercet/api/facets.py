@@ -8,7 +8,6 @@ from functools import partial
 import torch
 
 from tercet.api.arguments import Named
-from tercet.console import say
 from tercet.data.inputs import mostly_stills
 from tercet.data.items import Catalog, Item
 from tercet.errors import TercetError, suggest
@@ -21,6 +20,7 @@ from tercet.recipes.settings import Recipe
 from tercet.runs.folder import Plan
 from tercet.runs.model_file import Model
 from tercet.runs.starting import starting_model
+from tercet.runtime.console import say
 from tercet.train.downstream import train_classifier
 
 _TRAINED = "trained"

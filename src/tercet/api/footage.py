@@ -7,10 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tercet import ranks
 from tercet.api.arguments import PathLike, check_workers, requested_recipe
 from tercet.api.launching import on_every_device
-from tercet.console import say
 from tercet.data.catalog import absolute, open_catalog
 from tercet.data.codec import Format
 from tercet.data.corpus import Corpus
@@ -22,9 +20,12 @@ from tercet.data.packing import build_pack, describe_pack, list_packs, pack_if_i
 from tercet.data.scanning import scan
 from tercet.data.splitting import pieces
 from tercet.errors import TercetError
-from tercet.hardware import pick_device
 from tercet.recipes.loading import Overrides
 from tercet.recipes.settings import Recipe
+from tercet.runtime import ranks
+from tercet.runtime.console import say
+from tercet.runtime.hardware import loader_workers, pick_device
+from tercet.runtime.pool import one_pool
 from tercet.train.sizing import auto_size
 
 
@@ -134,12 +135,13 @@ def pack(
     return {"packs": packs, "cleared": False, **skips(footage.skipped)}
 
 
+@one_pool()
 def batches(
     data: PathLike,
     recipe: PathLike = "crisscross",
     size: str = "paper",
     batch_size: int = 32,
-    workers: int = 0,
+    workers: int | None = None,
     pack: bool = True,
     *,
     seed: int | None = None,
@@ -154,7 +156,7 @@ def batches(
     catalog, where = open_catalog(data), pick_device(device)
     settings = {"train.batch_size": batch_size, "train.accumulate": 1, "seed": seed}
     auto = auto_size(where, len(catalog.items))
-    footage = training_footage(catalog, requested_recipe(recipe, size, set, auto, catalog.items, settings), None)
-    shards = pack_if_it_pays(catalog.root, footage.items, footage.recipe, None) if pack else None
+    footage = training_footage(catalog, requested_recipe(recipe, size, set, auto, catalog.items, settings), workers)
+    shards = pack_if_it_pays(catalog.root, footage.items, footage.recipe, workers) if pack else None
     corpus = Corpus(catalog.root, pieces(footage.items, footage.recipe), shards)
-    return Loader(footage.recipe, corpus, where, workers).batches()
+    return Loader(footage.recipe, corpus, where, loader_workers(where, workers)).batches()

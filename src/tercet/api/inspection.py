@@ -5,11 +5,14 @@ from typing import Any
 
 from tercet.api.arguments import PathLike, check_workers, requested_recipe
 from tercet.data.catalog import all_media
+from tercet.data.duplicates import Originals
 from tercet.data.inputs import fit_inputs
 from tercet.data.items import Item, usable
 from tercet.data.scanning import scan
+from tercet.runtime.pool import one_pool
 
 
+@one_pool()
 def check(
     data: PathLike, *, recipe: PathLike | None = None, duplicates: PathLike | None = None, workers: int | None = None
 ) -> dict[str, Any]:
@@ -45,8 +48,6 @@ def check(
     }
     if other is None:
         return result
-    from tercet.data.duplicates import Originals  # which needs PyTorch, as the rest does not
-
     pairs: dict[frozenset[object], dict[str, str]] = {}
     originals = Originals([(other.root, scan(other.root, other.items, workers))], workers)
     for copy in originals.copies_among(catalog.root, items):

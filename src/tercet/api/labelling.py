@@ -14,14 +14,15 @@ from tercet.data.catalog import all_media, listed_names
 from tercet.data.items import Skipped, causes, skips, tell_skipped
 from tercet.data.scanning import scan
 from tercet.errors import TercetError
-from tercet.hardware import pick_device
 from tercet.inference.encoder import Networks, over_files, pick_modality
-from tercet.inference.streaming import WINDOWS
+from tercet.inference.stretches import WINDOWS
 from tercet.inference.tagging import Tagger
 from tercet.methods.captioner import Captioner
 from tercet.recipes.settings import Recipe
 from tercet.runs.model_file import load_model
-from tercet.storage import write_csv
+from tercet.runtime.hardware import pick_device
+from tercet.runtime.pool import one_pool
+from tercet.runtime.storage import write_csv
 
 _TOGETHER = 32  # files that are described at once
 
@@ -40,7 +41,7 @@ def _each_file(
     catalog, files, skipped = all_media(data), [], []
     items = scan(catalog.root, catalog.items, workers)
     results = over_files(recipe, networks, catalog.root, items, windows, device, workers)
-    while group := list(itertools.islice(results, _TOGETHER)):
+    for group in itertools.batched(results, _TOGETHER, strict=False):
         read = []
         for item, outputs in group:
             if isinstance(outputs, str):
@@ -69,6 +70,7 @@ def _table_file(out: PathLike | None, columns: Sequence[str]) -> Path | None:
     return path
 
 
+@one_pool()
 def tag(
     run: PathLike,
     data: PathLike,
@@ -105,6 +107,7 @@ def tag(
     return result | {"out": table and str(table)}
 
 
+@one_pool()
 def caption(
     run: PathLike, data: PathLike, *, out: PathLike | None = None, workers: int | None = None, device: str | None = None
 ) -> dict[str, Any]:

@@ -12,17 +12,17 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, ParamSpec
+from typing import Any
 
 import torch
 
 import tercet
-from tercet import errors, ranks, watchdog
-from tercet.hardware import explaining_memory_errors
-from tercet.parallel import cores
-from tercet.train.signals import deferring_signals
+from tercet import errors
+from tercet.runtime import ranks
+from tercet.runtime.hardware import explaining_memory_errors
+from tercet.runtime.pool import cores, one_pool
+from tercet.runtime.signals import deferring_signals
 
-Arguments = ParamSpec("Arguments")
 Result = dict[str, Any]
 
 _REPORTED = 2  # the status of a rank that has written down its error
@@ -30,7 +30,9 @@ _GRACE = 20  # seconds that the others get to notice that a rank has failed
 _LESS_MEMORY = "Lower --workers or the batch size, or choose a smaller model or input."
 
 
-def on_every_device(by_default: bool) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
+def on_every_device[**Arguments](
+    by_default: bool,
+) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
     """A list of devices gets a rank each. With `by_default`, so do all of a machine's GPUs if none is named."""
 
     def decorate(command: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -40,8 +42,7 @@ def on_every_device(by_default: bool) -> Callable[[Callable[Arguments, Result]],
             count = torch.cuda.device_count() if by_default and device in ("auto", "cuda") else device.count(",") + 1
             if count > 1 and "RANK" not in os.environ:
                 return _launch(command.__name__, arguments, options, count)
-            watchdog.banned.clear()  # what stalled an earlier command may have passed
-            with ranks.joined(), explaining_memory_errors(_LESS_MEMORY):
+            with one_pool(), ranks.joined(), explaining_memory_errors(_LESS_MEMORY):
                 return command(*arguments, **options)
 
         return wrapped

@@ -11,9 +11,9 @@ import torch
 from tercet.api import facets
 from tercet.api.arguments import PathLike
 from tercet.api.footage import evaluation_files, overlapping, training_footage
-from tercet.console import say
 from tercet.data.catalog import open_catalog
 from tercet.data.corpus import Corpus, Store
+from tercet.data.duplicates import Originals
 from tercet.data.inputs import fit_inputs
 from tercet.data.items import HELD_OUT, Catalog, Item, Skipped, usable
 from tercet.data.loader import Loader
@@ -21,7 +21,6 @@ from tercet.data.packing import pack_if_it_pays
 from tercet.data.splitting import apart, held_out, of_each_class, random_clips
 from tercet.errors import TercetError
 from tercet.evaluation.verdict import set_aside
-from tercet.hardware import loader_workers
 from tercet.inference.teachers import Teacher
 from tercet.methods import build_method
 from tercet.models.language import pooled_width
@@ -30,6 +29,8 @@ from tercet.recipes.settings import Recipe
 from tercet.runs.folder import Plan
 from tercet.runs.model_file import Model
 from tercet.runs.starting import load_init
+from tercet.runtime.console import say
+from tercet.runtime.hardware import loader_workers
 from tercet.train.sizing import make_choices, planned_samples
 
 _TRIAL_ITEMS = 50_000  # enough to time steps on
@@ -111,8 +112,6 @@ def _without_duplicates(request: Request, found: Mapping[str, list[Item]]) -> li
         sets += request.test_files
     if not any(items for _, items in sets):
         return []
-    from tercet.data.duplicates import Originals  # SciPy takes a while to import
-
     originals, removed = Originals(sets, request.workers), dict[Path, tuple[Path, str]]()
     listed = {root / item.path for root, items in sets for item in items}
     for name, items in found.items():

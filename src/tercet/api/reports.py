@@ -7,11 +7,13 @@ from typing import Any
 
 from tercet.api.arguments import PathLike, check_workers, new_file
 from tercet.errors import TercetError
-from tercet.hardware import pick_device
 from tercet.reporting.report import write_report
 from tercet.runs.folder import RunFolder
+from tercet.runtime.hardware import pick_device
+from tercet.runtime.pool import one_pool
 
 
+@one_pool()
 def report(
     runs: PathLike | Sequence[PathLike],
     *,

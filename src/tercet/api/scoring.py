@@ -28,7 +28,6 @@ from tercet.evaluation.summary import over_facets, summarise
 from tercet.evaluation.task import make_task
 from tercet.evaluation.trained import classifier
 from tercet.evaluation.zero_shot import zero_shot
-from tercet.hardware import pick_device
 from tercet.inference.encoder import pick_modality
 from tercet.inference.words import label_space_of
 from tercet.recipes.evaluation import Evaluation, load_evaluation
@@ -36,6 +35,7 @@ from tercet.recipes.loading import Overrides, without
 from tercet.recipes.settings import Recipe
 from tercet.runs.folder import RunFolder
 from tercet.runs.model_file import Model, is_timm, load_model
+from tercet.runtime.hardware import pick_device
 
 _PROTOCOLS = ("knn", "svm", "logistic", "retrieval", "linear", "finetune", "zero-shot", "caption", "detect", "segment")
 _KEEPING = ("svm", "logistic", "linear", "finetune", "caption", "detect")

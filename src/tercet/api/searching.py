@@ -14,14 +14,14 @@ from tercet.data.folders import is_media
 from tercet.data.items import Item
 from tercet.data.scanning import scan
 from tercet.errors import MediaError, TercetError
-from tercet.hardware import pick_device
 from tercet.inference.encoder import over_files, pick_modality
 from tercet.inference.index import load_rows, read_about
-from tercet.inference.streaming import WINDOWS, tracks
+from tercet.inference.stretches import WINDOWS, tracks
 from tercet.inference.words import embed_words, facet_for
 from tercet.methods.base import BACKBONE
 from tercet.runs import model_file
 from tercet.runs.model_file import Model
+from tercet.runtime.hardware import pick_device
 
 _ROWS = {"video": ("video", "image"), "audio": ("audio",)}
 

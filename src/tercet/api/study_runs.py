@@ -8,14 +8,14 @@ from typing import Any
 from tercet.api.arguments import requested_recipe
 from tercet.api.scoring import evaluate
 from tercet.api.training import pretrain
-from tercet.console import say
 from tercet.data.items import Item
 from tercet.errors import TercetError, TrainingError
 from tercet.recipes.loading import LENGTHS, Tree, flat, overlay, parse_overrides
 from tercet.recipes.methods import Faceted
 from tercet.recipes.settings import SECTIONS, Recipe, Size
 from tercet.runs.folder import RunFolder
-from tercet.storage import digest, write_text
+from tercet.runtime.console import say
+from tercet.runtime.storage import digest, write_text
 from tercet.studies.design import Cell, Design
 
 _NAMES = SECTIONS | {"image": "picture", "both": "picture and sound"}

@@ -10,13 +10,13 @@ from filelock import FileLock, Timeout
 from tercet.api.arguments import Named, PathLike, check_sources, check_workers, length_of
 from tercet.api.facets import named, with_motion
 from tercet.api.study_runs import Runner
-from tercet.console import say
 from tercet.data.catalog import open_catalog
 from tercet.data.items import FIRST, HELD_OUT, TEST, VAL, Catalog
 from tercet.errors import TercetError, suggest
-from tercet.hardware import pick_device
 from tercet.recipes.evaluation import load_evaluation
 from tercet.recipes.loading import Overrides, overlay, parse_overrides
+from tercet.runtime.console import say
+from tercet.runtime.hardware import pick_device
 from tercet.studies.design import cells_of, load_design
 from tercet.studies.results import line_of, markdown, write_results
 from tercet.train.sizing import auto_size

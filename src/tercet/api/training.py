@@ -7,19 +7,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tercet import ranks
 from tercet.api.arguments import Classes, Named, PathLike, check_sources, check_workers, length_of, requested_recipe
 from tercet.api.facets import all_teachers, chosen_facets, named, with_motion
 from tercet.api.launching import on_every_device
 from tercet.api.planning import Request, make_plan, open_stores
-from tercet.console import say
 from tercet.data.catalog import open_catalog
 from tercet.data.corpus import Corpus, Store
 from tercet.data.items import HELD_OUT, skips
 from tercet.data.loader import Loader
 from tercet.errors import TercetError
 from tercet.evaluation.verdict import Examination
-from tercet.hardware import loader_workers, pick_device
 from tercet.inference.teachers import CachedLessons
 from tercet.methods import build_method
 from tercet.recipes.loading import Overrides, load_recipe, to_yaml
@@ -29,7 +26,10 @@ from tercet.runs.folder import Plan, RunFolder
 from tercet.runs.model_file import Model, save_model
 from tercet.runs.released import load_released
 from tercet.runs.starting import starting_model
-from tercet.storage import write_text
+from tercet.runtime import ranks
+from tercet.runtime.console import say
+from tercet.runtime.hardware import loader_workers, pick_device
+from tercet.runtime.storage import write_text
 from tercet.train.loop import fit
 from tercet.train.resuming import carry_on
 from tercet.train.sizing import auto_size, steps_per_epoch

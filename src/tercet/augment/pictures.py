@@ -11,9 +11,9 @@ from torch import Tensor
 
 from tercet.augment import colour, policies, spatial, tone
 from tercet.augment.stages import Operation, Stage, chunks, run
-from tercet.hardware import large_empty
 from tercet.recipes import steps
 from tercet.recipes.settings import Picture
+from tercet.runtime.hardware import large_empty
 
 
 class PicturePipeline:

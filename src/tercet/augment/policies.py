@@ -149,7 +149,7 @@ def rand_augment(step: steps.RandAugment, rng: Generator, count: int) -> Iterato
 
 def follow(policy: Sequence[SubPolicy], effects: Mapping[str, Effect], rng: Generator, count: int) -> Iterator[Stage]:
     """Each sample takes one sub-policy, and each of its steps with that step's chance."""
-    for turn in zip(*(policy[place] for place in rng.integers(len(policy), size=count)), strict=True):
+    for turn in zip(*(policy[place] for place in rng.integers(len(policy), size=count).tolist()), strict=True):
         names, chances, levels = map(np.array, zip(*turn, strict=True))
         yield from _stages(effects, np.where(rng.random(count) < chances, names, ""), levels, rng)
 

@@ -9,8 +9,8 @@ import typer
 from typer import Argument, Option
 
 import tercet
-from tercet import ranks
 from tercet.cli import text
+from tercet.runtime import ranks
 
 app = typer.Typer(
     help="Turn a folder of videos, sounds or pictures into an encoder, and prove that it learned.",
@@ -129,8 +129,8 @@ def pretrain(
     exclude: Annotated[
         list[str] | None, Option(metavar="DATA", help="Leave out duplicates of its test files; may be repeated.")
     ] = None,
-    pack: Annotated[bool, Option(help="Sample from the fast cache, or straight from the files.")] = True,
-    report: Annotated[bool, Option(help="Write report.html at the end.")] = True,
+    pack: Annotated[bool, Option(help="--no-pack reads the files directly, and builds no cache.")] = True,
+    report: Annotated[bool, Option(help="--no-report writes no report.html.")] = True,
     labels: Labels = None,
     split: Split = None,
     classes: Classes = None,
@@ -159,7 +159,7 @@ def evaluate(
     split: Split = None,
     classes: Classes = None,
     out: Annotated[str | None, Option(metavar="RUN", help="Where to keep the model that is trained.")] = None,
-    control: Annotated[bool, Option(help="Score the untrained network too.")] = True,
+    control: Annotated[bool, Option(help="--no-control does not score the untrained network.")] = True,
     set: Set = None,
     workers: Workers = None,
     device: Device = None,
@@ -262,7 +262,9 @@ def explain(
 def report(
     runs: Annotated[list[str], Argument(metavar="RUN...", help="One run's folder, or several to compare.")],
     out: Annotated[str | None, Option(metavar="FILE.html", help="By default, in the run's folder.")] = None,
-    media: Annotated[bool, Option(help="Include footage and file names, or make a page that is safe to share.")] = True,
+    media: Annotated[
+        bool, Option(help="--no-media leaves out footage and file names, for a page that is safe to share.")
+    ] = True,
     workers: Workers = None,
     device: Device = None,
     as_json: Json = False,

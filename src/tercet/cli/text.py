@@ -9,7 +9,7 @@ Result = dict[str, Any]
 
 def _table(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return "\n".join("  " + "  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows)
 
 
 def _range(pair: Sequence[float], sign: str = "") -> str:
@@ -28,7 +28,7 @@ def check(result: Result) -> str:
 
 
 def pack(result: Result) -> str:
-    from tercet.console import size_text
+    from tercet.runtime.console import size_text
 
     rows = [[size_text(entry["bytes"]), entry["data"], entry["folder"]] for entry in result["packs"]]
     if not rows:

@@ -5,12 +5,12 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
-from tercet.console import say
 from tercet.data.folders import ROLE_NAMES, fold, is_media, role_of, source_of, walk
 from tercet.data.items import TEST, TRAIN, Catalog, Item
 from tercet.data.table import NoHeaderError, Table
 from tercet.data.tree import Tree, read_fields, read_text
 from tercet.errors import TercetError
+from tercet.runtime.console import say
 
 Entry = tuple[str, str, str]  # a clip's name, a caption, and its role or nothing
 

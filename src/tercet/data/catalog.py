@@ -7,7 +7,6 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from tercet.console import say
 from tercet.data.folders import fold, from_folders, is_media, walk
 from tercet.data.items import Catalog, Item
 from tercet.data.labels import from_table
@@ -15,7 +14,8 @@ from tercet.data.layouts import recognise
 from tercet.data.table import NoHeaderError
 from tercet.data.tree import Tree, read_text
 from tercet.errors import TercetError, suggest
-from tercet.parallel import without_collecting
+from tercet.runtime.collector import without_collecting
+from tercet.runtime.console import say
 
 PathLike = str | os.PathLike[str]
 _TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods")

@@ -1,32 +1,16 @@
-"""COCO-format data, and batches of it for a detector."""
+"""COCO-format data."""
 
 import contextlib
-import functools
 import io
-import itertools
 import json
-import time
-from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional
-
-from tercet.console import say
+from tercet.data.detection_samples import Annotated
 from tercet.data.items import Item, Skipped
-from tercet.data.loader import my_parts
-from tercet.data.sampling import item_at
 from tercet.data.scanning import scan
-from tercet.data.workers import in_workers
-from tercet.errors import MediaError, TercetError, needing
-from tercet.media.still import open_still
-from tercet.recipes.methods import Detect
-from tercet.recipes.settings import Recipe
-
-Sample = tuple[Tensor, dict[str, Tensor]]  # uint8 [3, H, W], and torchvision's boxes, labels and masks
+from tercet.errors import TercetError, needing
+from tercet.runtime.console import say
 
 
 def _find(root: Path, part: str) -> tuple[Path, Path]:
@@ -101,99 +85,14 @@ class Coco:
         if not self.items:
             raise TercetError(f"None of the {len(listed)} pictures in {self.annotations} can be read from {folder}.")
 
-    def picture(self, place: int) -> Tensor:
-        return torch.from_numpy(np.array(open_still(self.root / self.items[place].path))).permute(2, 0, 1)
-
-    def sample(self, place: int, masks: bool) -> Sample:
-        picture, classes = self.picture(place), list(self.categories)
+    def annotated(self, place: int) -> Annotated:
+        """Crowds are left out. Class 0 is the background."""
+        item, classes = self.items[place], list(self.categories)
         objects = [entry for entry in self.index.imgToAnns[self.ids[place]] if not entry["iscrowd"]]
-        boxes = torch.tensor([entry["bbox"] for entry in objects], dtype=torch.float32).view(-1, 4)
-        boxes[:, 2:] += boxes[:, :2]
-        labels = torch.tensor([1 + classes.index(entry["category_id"]) for entry in objects], dtype=torch.int64)
-        target = {"boxes": boxes, "labels": labels}  # class 0 is the background
-        if masks:
-            planes = np.array([self.index.annToMask(entry) for entry in objects], np.uint8)
-            target["masks"] = torch.from_numpy(planes).view(-1, *picture.shape[1:])
-        return picture, target
-
-
-def resized(picture: Tensor, scale: float) -> Tensor:
-    size = [max(1, round(side * scale)) for side in picture.shape[1:]]
-    return functional.interpolate(picture[None], size, mode="bilinear", antialias=True)[0]
-
-
-def test_scale(settings: Detect, height: int, width: int) -> float:
-    return min(settings.short_side[1] / min(height, width), settings.long_side / max(height, width))
-
-
-def augmented(sample: Sample, settings: Detect, rng: np.random.Generator) -> Sample:
-    """A random scale and flip; with `jitter`, large-scale jitter and a crop to the square of `long_side`."""
-    picture, target = sample
-    old = picture.shape[1:]
-    scale = min(rng.uniform(*settings.short_side) / min(old), settings.long_side / max(old))
-    picture = resized(
-        picture, rng.uniform(*settings.jitter) * settings.long_side / max(old) if settings.jitter else scale
-    )
-    new = picture.shape[1:]
-    # Which of the new picture's rows and columns to keep.
-    rows, columns = (
-        torch.arange(min(side, settings.long_side)) + int(rng.integers(max(side - settings.long_side, 0) + 1))
-        for side in new
-    )
-    boxes = target["boxes"].view(-1, 2, 2) * torch.tensor([new[1] / old[1], new[0] / old[0]])
-    boxes = (
-        (boxes - torch.stack([columns[0], rows[0]]))
-        .clamp(min=0)
-        .minimum(torch.tensor([len(columns), len(rows)]))
-        .flatten(1)
-    )
-    if rng.random() < 0.5:
-        columns, boxes[:, [0, 2]] = columns.flip(0), len(columns) - boxes[:, [2, 0]]
-    target = target | {"boxes": boxes}
-    if "masks" in target:
-        down, across = (((kept + 0.5) * a / b).long() for kept, a, b in zip((rows, columns), old, new, strict=True))
-        target["masks"] = target["masks"][:, down][:, :, across]
-    visible = (boxes[:, 2:] - boxes[:, :2] >= 1).all(1)
-    return picture[:, rows][:, :, columns], {name: values[visible] for name, values in target.items()}
-
-
-def _read(recipe: Recipe, coco: Coco, job: tuple[int, int]) -> Sample | Skipped:
-    assert recipe.method.kind == "detect"
-    place = item_at(recipe, [range(len(coco.items))], *job)
-    try:
-        return augmented(
-            coco.sample(place, recipe.method.masks), recipe.method, np.random.default_rng([recipe.seed, *job])
+        return Annotated(
+            self.root,
+            item.path,
+            [entry["bbox"] for entry in objects],
+            [1 + classes.index(entry["category_id"]) for entry in objects],
+            [self.index.annToRLE(entry) for entry in objects] if self.has_masks else [],
         )
-    except MediaError as error:
-        return Skipped(coco.items[place].path, str(error))
-
-
-class DetectionLoader:
-    """Pictures differ in size, so a batch is lists: "pictures" and "targets"."""
-
-    def __init__(self, recipe: Recipe, coco: Coco, device: torch.device, workers: int) -> None:
-        self._recipe, self._coco, self._device, self._workers = recipe, coco, device, workers
-        self.waited = 0.0
-
-    def batches(self, first_step: int = 0) -> Generator[Any, None, None]:
-        parts, device = my_parts(self._recipe.train), self._device
-        jobs = ((step, place) for step in itertools.count(first_step) for part in parts for place in part)
-        reads = in_workers(functools.partial(_read, self._recipe, self._coco), jobs, self._workers)
-        while True:
-            began = time.perf_counter()
-            samples = list(_readable(list(itertools.islice(reads, len(parts[0])))))
-            self.waited += time.perf_counter() - began
-            if not samples:
-                raise TercetError(f"A whole batch could not be read. Check that {self._coco.root} is still in place.")
-            yield {
-                "pictures": [picture.to(device, non_blocking=True) for picture, _ in samples],
-                "targets": [{k: v.to(device, non_blocking=True) for k, v in target.items()} for _, target in samples],
-            }
-
-
-def _readable(reads: Sequence[Sample | Skipped]) -> Iterator[Sample]:
-    for read in reads:
-        if isinstance(read, Skipped):
-            say(f"Cannot read {read.path} any more: {read.cause}.")
-        else:
-            yield read

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-import os
 import threading
 import zlib
 from collections.abc import Iterator, Sequence
@@ -44,7 +43,7 @@ class Format(NamedTuple):
     version: int = 2
 
     @classmethod
-    def of(cls, recipe: Recipe) -> "Format":
+    def of(cls, recipe: Recipe) -> Format:
         rate = recipe.sound.sample_rate if recipe.sound else 0
         if recipe.picture is None:
             return cls(0, 0, 0, rate)
@@ -120,9 +119,9 @@ def _decoder(codec: str, *owner: int) -> Any:
 
 def _decode(codec: str, stored: Sequence[Any], *size: int) -> Iterator[Any]:
     """All packets are checked at once, but decoded only as they are used, which keeps the frames in the CPU's cache."""
-    decoder, packets = _decoder(codec, os.getpid(), threading.get_ident(), *size), []
+    decoder, packets = _decoder(codec, threading.get_ident(), *size), []
     for buffer in stored:
-        data: Any = memoryview(buffer)  # PyAV 18's annotations ask for bytes
+        data = memoryview(buffer)
         body = data[:-_CHECKSUM]
         if not body or zlib.crc32(body) != int.from_bytes(data[-_CHECKSUM:]):
             raise DamagedError

@@ -12,7 +12,7 @@ import numpy as np
 from tercet.data.items import Item
 from tercet.data.shards import Packed, Shards
 from tercet.media.source import Source, open_source
-from tercet.parallel import without_collecting
+from tercet.runtime.collector import without_collecting
 
 
 class Store(NamedTuple):
@@ -27,9 +27,10 @@ class Corpus:
     def __init__(self, root: Path | Mapping[str, Store], items: Sequence[Item], shards: Shards | None = None) -> None:
         """`root` may be a store for each facet, whose items must come one facet after another to be trained on."""
         self._stores = root if isinstance(root, Mapping) else {item.facet: Store(root, shards) for item in items[:1]}
-        # One block of bytes: a forked worker would copy each Python object that it touched.
+        # Two flat arrays, which all workers map from one file.
         rows = [marshal.dumps(item.plain()) for item in items]
-        self._bytes, self._offsets = b"".join(rows), np.cumsum([0, *map(len, rows)])
+        self._bytes = np.frombuffer(b"".join(rows), np.uint8)
+        self._offsets = np.cumsum([0, *map(len, rows)])
         self.facets: dict[str, range] = {}
         first = 0
         for name, group in itertools.groupby(item.facet for item in items):
@@ -39,7 +40,7 @@ class Corpus:
         return len(self._offsets) - 1
 
     def __getitem__(self, index: int) -> Item:
-        return Item.of(marshal.loads(self._bytes[self._offsets[index] : self._offsets[index + 1]]))
+        return Item.of(marshal.loads(self._bytes[self._offsets[index] : self._offsets[index + 1]].data))
 
     def path(self, item: Item) -> Path:
         return self._stores[item.facet].root / item.path

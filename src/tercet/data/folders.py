@@ -8,9 +8,9 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tercet.console import say
 from tercet.data.items import TEST, TRAIN, VAL, Catalog, Item
 from tercet.media.probe import SUFFIXES
+from tercet.runtime.console import say
 
 ROLE_NAMES = {
     **dict.fromkeys(("train", "training"), TRAIN),

@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from tercet.console import say
 from tercet.data.items import Item, offered
 from tercet.errors import TercetError
 from tercet.media.probe import is_sound
 from tercet.media.still import is_still
 from tercet.recipes.loading import without
 from tercet.recipes.settings import Recipe
+from tercet.runtime.console import say
 
 _ENOUGH = 50_000  # items to judge a collection by
 _RARE = 0.05  # an input that fewer files have would be learned by heart, at the cost of half of every step

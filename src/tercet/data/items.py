@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tercet.console import say
 from tercet.errors import TercetError, suggest
 from tercet.media.probe import Info
-from tercet.parallel import without_collecting
-from tercet.storage import digest
+from tercet.runtime.collector import without_collecting
+from tercet.runtime.console import say
+from tercet.runtime.storage import digest
 
 TRAIN, VAL, TEST, UNUSED = "train", "val", "test", "unused"
 FIRST, HELD_OUT = "first", "held-out"  # names of splits that every dataset has
@@ -39,7 +39,7 @@ class Item(NamedTuple):
         return (*self[:-2], tuple(self.info), self.facet)
 
     @classmethod
-    def of(cls, plain: Sequence[Any]) -> "Item":
+    def of(cls, plain: Sequence[Any]) -> Item:
         path, labels, roles, *rest, info, facet = plain
         return cls._make((path, tuple(labels), tuple(roles), *rest, Info._make(info), facet))
 
@@ -47,7 +47,7 @@ class Item(NamedTuple):
     def source(self) -> str:
         return self.group or str(self.fingerprint)
 
-    def overlaps(self, other: "Item") -> bool:
+    def overlaps(self, other: Item) -> bool:
         """In time, supposing that they are of one file."""
         return self.info.still or max(self.start, other.start) < min(self.end, other.end)
 

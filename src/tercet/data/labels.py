@@ -6,12 +6,12 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from tercet.console import say
 from tercet.data.folders import ROLE_NAMES, fold, is_media, role_of, source_of
 from tercet.data.items import TEST, TRAIN, Catalog, Item
 from tercet.data.table import Table
 from tercet.data.tree import Tree
 from tercet.errors import TercetError
+from tercet.runtime.console import say
 
 
 def _time_names(word: str) -> tuple[str, ...]:

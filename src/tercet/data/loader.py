@@ -10,17 +10,18 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from tercet import ranks
 from tercet.augment.pictures import PicturePipeline
 from tercet.augment.sounds import SoundPipeline, stretches
-from tercet.console import say
 from tercet.data.corpus import Corpus
+from tercet.data.delivery import Delivery, deliver
 from tercet.data.facts import Facts, Lessons
 from tercet.data.sampling import AUGMENTING, TRIES, read_chunk
-from tercet.data.workers import Chunk, joined, read_all
 from tercet.errors import TercetError
-from tercet.hardware import large_empty
 from tercet.recipes.settings import Recipe, Train
+from tercet.runtime import ranks
+from tercet.runtime.console import say
+from tercet.runtime.hardware import large_empty
+from tercet.runtime.pool import run_all
 
 # "video" is [views, B, 3, T, H, W], and "audio" [views, B, 1, mels, frames]. "local" and "local_audio" have the small
 # crops, if any. `Facts` describes the rest.
@@ -92,23 +93,23 @@ class Loader:
         self.waited = 0.0  # seconds spent waiting for reads
         self.lost: dict[str, str] = {}  # files that could not be read, and why
 
-    def batches(self, first_step: int = 0) -> Generator[Batch, None, None]:
+    def batches(self, first_step: int = 0) -> Generator[Batch]:
         """Endless. With `train.accumulate`, a step's batch comes in that many parts."""
         parts = my_parts(self._recipe.train)
         size = _CHUNK if self._workers else len(parts[0])
         pieces = [[part[low : low + size] for low in range(0, len(part), size)] for part in parts]
         jobs = ((step, places) for step in itertools.count(first_step) for part in pieces for places in part)
-        reads = read_all(functools.partial(read_chunk, self._recipe, self._corpus), jobs, self._workers, self._device)
+        reads = run_all(functools.partial(read_chunk, self._recipe, self._corpus), jobs, self._workers)
         for step in itertools.count(first_step):
             for part, its_pieces in zip(parts, pieces, strict=True):
                 began = time.perf_counter()
-                chunk = joined(list(itertools.islice(reads, len(its_pieces))))
+                chunk = deliver(list(itertools.islice(reads, len(its_pieces))), self._device)
                 self.waited += time.perf_counter() - began
                 self._account(chunk, len(part))
                 facts = {name: x.to(self._device, non_blocking=True) for name, x in self._facts(chunk.draws).items()}
                 yield self._augment(chunk.views, step, part.start, self._facts.flippable(chunk.draws)) | facts
 
-    def _account(self, chunk: Chunk, size: int) -> None:
+    def _account(self, chunk: Delivery, size: int) -> None:
         if len(chunk.draws) < size:
             path, cause = chunk.failures[-1]
             raise TercetError(

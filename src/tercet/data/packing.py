@@ -1,6 +1,7 @@
 """Building and refreshing the pack, a disposable cache of footage in a form that is quick to sample."""
 
 import contextlib
+import itertools
 import json
 import math
 import os
@@ -12,16 +13,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tercet import ranks
-from tercet.console import progress, say, size_text
 from tercet.data.codec import SEGMENT, Format, encode
 from tercet.data.items import Item
 from tercet.data.scanning import stamp_of
 from tercet.data.shards import Shards, key_of, read_shard, write_shard
 from tercet.errors import MediaError, TercetError
-from tercet.parallel import cores, run_all
 from tercet.recipes.settings import Recipe
-from tercet.storage import UNFINISHED, cache_folder, digest, write_text
+from tercet.runtime import ranks
+from tercet.runtime.console import progress, say, size_text
+from tercet.runtime.pool import cores, run_all
+from tercet.runtime.storage import UNFINISHED, cache_folder, digest, write_text
 
 Segment = tuple[Item, int]
 
@@ -80,7 +81,7 @@ def build_pack(
     place, peers = _among_peers(folder)
     mine = [segment for key, segment in todo.items() if key % peers == place]
     per_job = min(_SEGMENTS_PER_SHARD, len(mine) // (32 * (workers or cores())) + 1)  # so that all end together
-    jobs = [mine[first : first + per_job] for first in range(0, len(mine), per_job)]
+    jobs = list(itertools.batched(mine, per_job, strict=False))
     with progress("Packing", len(mine)) as bar:
         for job, failures in zip(jobs, run_all(partial(_pack, root, folder, form), jobs, workers), strict=True):
             for failure in failures:

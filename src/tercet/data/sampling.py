@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tercet.data.chunks import Chunk, stack
 from tercet.data.corpus import Corpus
 from tercet.data.items import Skipped, offered
 from tercet.data.views import TrainingViews, Views
-from tercet.data.workers import Chunk, stack
 from tercet.errors import MediaError
 from tercet.recipes.settings import Recipe
 
@@ -28,8 +28,19 @@ class Draw(NamedTuple):
 
 
 @functools.lru_cache(maxsize=32)
-def _order(seed: int, count: int, sweep: int) -> NDArray[np.int64]:
-    return np.random.default_rng([seed, ORDER, sweep]).permutation(count)
+def _latest_order(seed: int, count: int) -> dict[int, NDArray[np.int32]]:
+    """By sweep. It keeps only one, since that of two million items takes 8 MB in every worker."""
+    return {}
+
+
+def _order(seed: int, count: int, sweep: int) -> NDArray[np.int32]:
+    latest = _latest_order(seed, count)
+    if (order := latest.get(sweep)) is None:
+        order = np.arange(count, dtype=np.int32)
+        np.random.default_rng([seed, ORDER, sweep]).shuffle(order)
+        latest.clear()
+        latest[sweep] = order
+    return order
 
 
 def item_at(recipe: Recipe, facets: Sequence[range], step: int, place: int) -> int:

@@ -1,6 +1,7 @@
 """Probing every file of a catalog, in parallel, and only once for as long as the file stays the same."""
 
 import hashlib
+import itertools
 import json
 import os
 import time
@@ -8,13 +9,14 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from tercet import ranks
-from tercet.console import progress
 from tercet.data.items import Item
 from tercet.media.probe import Info, probe
 from tercet.media.still import frame_files
-from tercet.parallel import run_all, without_collecting
-from tercet.storage import cache_folder, digest, write_text
+from tercet.runtime import ranks
+from tercet.runtime.collector import without_collecting
+from tercet.runtime.console import progress
+from tercet.runtime.pool import run_all
+from tercet.runtime.storage import cache_folder, digest, write_text
 
 _VERSION = 2  # of what `probe` finds; a new one makes every file be probed again
 _BLOCK, _BLOCKS = 1 << 16, 32
@@ -64,7 +66,7 @@ def _recall(cache: Path) -> dict[str, Finding]:
         return dict(
             zip(names, zip(stamps, marks, map([*map(Info._make, infos)].__getitem__, places), strict=True), strict=True)
         )
-    except (OSError, ValueError, TypeError, IndexError):
+    except OSError, ValueError, TypeError, IndexError:
         return {}
 
 
@@ -95,7 +97,7 @@ def scan(root: Path, items: Sequence[Item], workers: int | None = None, remember
     known, new = ranks.first(lambda: _sort_out(root, items, cache))
     large = sum(int(stamp.partition(" ")[0]) for _, frames, stamp in new[:64] if stamp and not frames) > _WORTH_SHARING
     size = min(64, (1 if large else 8) + len(new) // 64)
-    jobs = [new[first : first + size] for first in range(0, len(new), size)]
+    jobs = list(itertools.batched(new, size, strict=False))
     saved = time.monotonic()
     with progress("Checking files", len(new)) as bar:
         mine = run_all(partial(_examine, root), jobs[ranks.rank() :: ranks.count()], workers)

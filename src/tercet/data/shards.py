@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from hashlib import blake2b
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,9 +18,8 @@ from tercet.data.codec import BLOCK, GOP, SEGMENT, Format
 from tercet.data.items import Item
 from tercet.media.render import Shot, render, times_of
 from tercet.media.sound import Wave
-from tercet.storage import atomic
+from tercet.runtime.storage import atomic
 
-Decoded = TypeVar("Decoded")
 _PACKETS = pa.list_(pa.large_binary())
 _SCHEMA = pa.schema(
     {"key": pa.int64(), "path": pa.binary(), "stamp": pa.string(), "picture": _PACKETS, "sound": _PACKETS}
@@ -48,7 +47,7 @@ def read_shard(path: Path) -> Any:
         batch.validate(full=True)
         if batch.schema == _SCHEMA:
             return batch
-    except (OSError, ValueError, pa.ArrowException):
+    except OSError, ValueError, pa.ArrowException:
         pass
     path.unlink(missing_ok=True)
     return None
@@ -103,7 +102,7 @@ class Packed:
     def __init__(self, shards: Shards, path: Path, item: Item) -> None:
         self._shards, self._form, self._path, self._item = shards, shards.form, path, item
 
-    def _decode(
+    def _decode[Decoded](
         self, segment: int, kind: str, first: int, last: int, decode: Callable[[list[Any]], Decoded]
     ) -> Decoded:
         key = key_of(self._item, segment)

@@ -8,15 +8,14 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import fft
 
-from tercet.console import progress
 from tercet.data.items import Item
 from tercet.errors import MediaError
 from tercet.media.render import Box, Shot
 from tercet.media.source import open_source
-from tercet.parallel import run_all
-from tercet.storage import atomic, cache_folder, digest
+from tercet.runtime.console import progress
+from tercet.runtime.pool import run_all
+from tercet.runtime.storage import atomic, cache_folder, digest
 
 Signature = NDArray[np.float16]  # [frames, 64]: a frame's lowest spatial frequencies; zeros if it is blank
 
@@ -26,6 +25,9 @@ _SIDE, _BLANK = 32, 0.5  # pixels; grey levels
 _FRAMES_PER_READ, _FILES_PER_JOB = 600, 32
 # Natural pictures fall off with frequency. Without this, two or three coefficients would decide every comparison.
 _WEIGHTS = np.hypot(*np.indices((8, 8))).flatten() / _SIDE
+# The first eight rows of the orthonormal discrete cosine transform.
+_COSINES = np.cos(np.pi / _SIDE * np.outer(np.arange(8), np.arange(_SIDE) + 0.5))
+_COSINES /= np.linalg.norm(_COSINES, axis=1, keepdims=True)
 
 
 def _signature(root: Path, item: Item) -> Signature:
@@ -34,9 +36,9 @@ def _signature(root: Path, item: Item) -> Signature:
     parts = []
     try:
         with open_source(root / item.path, item.info, item.frame_rate) as source:
-            for first in range(0, len(times), _FRAMES_PER_READ):
-                grey = source.pictures([Shot(times[first : first + _FRAMES_PER_READ], Box(), _SIDE, _SIDE)])[0].mean(0)
-                lowest = fft.dctn(grey, axes=(1, 2), norm="ortho")[:, :8, :8].reshape(-1, 64)
+            for some in itertools.batched(times, _FRAMES_PER_READ, strict=False):
+                grey = source.pictures([Shot(some, Box(), _SIDE, _SIDE)])[0].mean(0)
+                lowest = (_COSINES @ grey @ _COSINES.T).reshape(-1, 64)
                 parts.append(lowest * _WEIGHTS * (grey.std((1, 2)) > _BLANK)[:, None])
     except MediaError:
         return np.zeros((0, 64), np.float16)
@@ -57,7 +59,7 @@ def _remembered(root: Path, items: Sequence[Item]) -> list[Signature]:
 
 def signatures(root: Path, items: Sequence[Item], workers: int | None) -> Iterator[Signature]:
     """Of scanned items that have a picture, in order. That of a file that cannot be read is empty."""
-    jobs = [items[first : first + _FILES_PER_JOB] for first in range(0, len(items), _FILES_PER_JOB)]
+    jobs = list(itertools.batched(items, _FILES_PER_JOB, strict=False))
     with progress("Looking for duplicates", len(items)) as bar:
         for signature in itertools.chain.from_iterable(run_all(partial(_remembered, root), jobs, workers)):
             bar.advance()

@@ -3,16 +3,13 @@
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
 
 import numpy as np
 
 from tercet.data.folders import stem
 from tercet.data.items import Item
 from tercet.recipes.settings import Recipe
-from tercet.storage import digest
-
-Value = TypeVar("Value")
+from tercet.runtime.storage import digest
 
 _PIECE = 10.0  # seconds, the length of a Kinetics or AudioSet clip
 
@@ -51,7 +48,7 @@ def of_each_class(items: Sequence[Item], count: int) -> list[int]:
     return sorted(places)
 
 
-def apart(values: Sequence[Value], held: Sequence[bool]) -> tuple[list[Value], list[Value]]:
+def apart[Value](values: Sequence[Value], held: Sequence[bool]) -> tuple[list[Value], list[Value]]:
     """Those that stay, and those that are held out."""
     return [value for value, out in zip(values, held, strict=True) if not out], list(itertools.compress(values, held))
 

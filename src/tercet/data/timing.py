@@ -22,7 +22,7 @@ def draw_starts(relaxation: str, duration: float, lengths: list[float], rng: Gen
             (first, first + max(span - length, 0)) for first, span, length in zip(firsts, spans, lengths, strict=True)
         ]
     if relaxation == "mixed":
-        one, two = rng.random(2) * (duration - window)
+        one, two = (rng.random(2) * (duration - window)).tolist()
     else:  # extreme: the same place in each half
         one = rng.random() * max(duration / 2 - window, 0)
         two = min(one + duration / 2, duration - window)

@@ -1,5 +1,6 @@
 """What a worker reads for one item: decoded, cropped and resized, but not yet augmented."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -50,7 +51,7 @@ class TrainingViews:
             ]
             pixels = source.pictures(shots)
             if parts > 1:
-                pixels = [np.concatenate(pixels[first : first + parts], 1) for first in range(0, len(pixels), parts)]
+                pixels = [np.concatenate(frames, 1) for frames in itertools.batched(pixels, parts, strict=True)]
             views = {name: part for name, part in (("video", pixels[:count]), ("local", pixels[count:])) if part}
         if sound:
             views["audio"] = _waves(source, item, starts[-1], sound)
@@ -71,7 +72,7 @@ class Windows:
     centred: bool = False  # each in the middle of an equal part of the item, and not from end to end
 
     @classmethod
-    def of(cls, recipe: Recipe, modalities: Sequence[str], count: int = 1) -> "Windows":
+    def of(cls, recipe: Recipe, modalities: Sequence[str], count: int = 1) -> Windows:
         picture = recipe.picture if "video" in modalities else None
         return cls(picture, recipe.sound if "audio" in modalities else None, count)
 
@@ -118,7 +119,7 @@ class Windows:
 
 def _random_shot(picture: Picture, item: Item, times: list[float], area: Range, size: int, rng: Generator) -> Shot:
     box = random_box(item.info.width / item.info.height, area, picture.crop_aspect, rng)
-    return Shot(times, box, size, size, picture.bicubic)
+    return Shot(times, box, size, size, picture.bicubic, exact=False)
 
 
 def _waves(source: Source, item: Item, offsets: Sequence[float], sound: Sound) -> list[Wave]:

@@ -9,27 +9,14 @@ import torch
 
 from tercet.augment.pictures import PicturePipeline
 from tercet.augment.sounds import SoundPipeline
+from tercet.data.chunks import read_windows
 from tercet.data.corpus import Corpus
-from tercet.data.items import Skipped
+from tercet.data.delivery import Delivery, deliver
 from tercet.data.views import Windows
-from tercet.data.workers import Chunk, joined, read_all, stack
-from tercet.errors import MediaError
+from tercet.runtime.pool import run_all
 
 VALUES_PER_CHUNK = 8_000_000
 _PART = 4  # items
-
-
-def _read(corpus: Corpus, plan: Windows, indices: range) -> Chunk:
-    samples, kept, failures = [], [], []
-    for index in indices:
-        item = corpus[index]
-        try:
-            with corpus.open(item) as source:
-                samples.append(plan.read(source, item, np.random.default_rng([plan.seed, index])))
-            kept.append(index)
-        except MediaError as error:
-            failures.append(Skipped(item.path, str(error)))
-    return Chunk(stack(samples), kept, failures)
 
 
 def input_pipelines(plan: Windows, device: torch.device) -> dict[str, PicturePipeline | SoundPipeline]:
@@ -44,16 +31,16 @@ def input_pipelines(plan: Windows, device: torch.device) -> dict[str, PicturePip
 
 def window_batches(
     corpus: Corpus, plan: Windows, device: torch.device, workers: int | None, share: slice = slice(None)
-) -> Iterator[Chunk]:
+) -> Iterator[Delivery]:
     """Chunks whose views are a model's input, [items, windows, ...]; or one rank's `share` of them."""
     pipelines, size = input_pipelines(plan, device), min(max(1, VALUES_PER_CHUNK // plan.values), 64)
     jobs = [range(first, min(first + size, len(corpus))) for first in range(0, len(corpus), size)][share]
     # A chunk's size decides its random draws. It is read in parts, so that a few large files keep every core busy.
     parts = [[job[low : low + _PART] for low in range(0, len(job), _PART)] for job in jobs]
     every = list(itertools.chain.from_iterable(parts))
-    reads = read_all(functools.partial(_read, corpus, plan), every, workers if len(every) > 2 else 0, device)
+    reads = run_all(functools.partial(read_windows, corpus, plan), every, workers if len(every) > 2 else 0)
     for job, its_parts in zip(jobs, parts, strict=True):
-        chunk = joined(list(itertools.islice(reads, len(its_parts))))
+        chunk = deliver(list(itertools.islice(reads, len(its_parts))), device)
         rng = np.random.default_rng([plan.seed, job.start // size, 1])
         inputs = {
             name: pipelines[name](x.flatten(0, 1), rng).unflatten(0, x.shape[:2]) for name, x in chunk.views.items()

@@ -15,8 +15,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from tercet import ranks
-from tercet.console import size_text
 from tercet.data.corpus import Corpus
 from tercet.data.items import Item, Skipped
 from tercet.data.views import Windows
@@ -28,7 +26,9 @@ from tercet.inference.keys import weights_digest, windows_digest
 from tercet.models.pooling import pooled
 from tercet.recipes.evaluation import Evaluation
 from tercet.runs.model_file import Model
-from tercet.storage import atomic, cache_folder, digest
+from tercet.runtime import ranks
+from tercet.runtime.console import size_text
+from tercet.runtime.storage import atomic, cache_folder, digest
 
 TRAINED, UNTRAINED = "trained", "untrained"
 

@@ -89,5 +89,5 @@ def caption_statistics(guesses: Sequence[str], references: Sequence[Sequence[str
     return {
         "CIDEr-D": mean_of(torch.tensor(cider(guesses, references), dtype=torch.float64)),
         "BLEU-4": bleu(guesses, references),
-        "ROUGE-L": mean_of(torch.tensor(list(map(rouge, guesses, references)), dtype=torch.float64)),
+        "ROUGE-L": mean_of(torch.tensor(list(map(rouge, guesses, references, strict=True)), dtype=torch.float64)),
     }

@@ -35,7 +35,7 @@ class _Pairs:
         self._recipe, self._features, self._device = recipe, features, device
         self._owners, self._tokens = torch.tensor(owners), tokens
 
-    def batches(self, first_step: int = 0) -> Generator[Batch, None, None]:
+    def batches(self, first_step: int = 0) -> Generator[Batch]:
         for step in itertools.count(first_step):
             for part in my_parts(self._recipe.train):
                 chosen = [item_at(self._recipe, [range(len(self._owners))], step, place) for place in part]

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import torch
 
-from tercet import ranks
 from tercet.data.corpus import Corpus
 from tercet.data.items import Item
 from tercet.inference.calibration import calibrate, calibration_sample
@@ -13,7 +12,8 @@ from tercet.inference.keys import windows_digest
 from tercet.methods import build_method
 from tercet.recipes.settings import Recipe
 from tercet.runs.model_file import Model, Stored, read, save_model, unpack
-from tercet.storage import cache_folder, digest
+from tercet.runtime import ranks
+from tercet.runtime.storage import cache_folder, digest
 
 
 def control_of(

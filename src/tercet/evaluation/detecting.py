@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tercet.console import progress
-from tercet.data.coco import Coco, DetectionLoader, resized, test_scale
+from tercet.data.coco import Coco
+from tercet.data.detection_loader import DetectionLoader
+from tercet.data.detection_samples import resized, test_scale
 from tercet.data.items import skips, tell_skipped
 from tercet.errors import TercetError
 from tercet.evaluation.bench import TRAINED, UNTRAINED
@@ -21,12 +22,14 @@ from tercet.evaluation.intervals import score_interval
 from tercet.evaluation.metrics import Statistic
 from tercet.evaluation.summary import without_top1
 from tercet.evaluation.task import overlap_warnings
-from tercet.hardware import loader_workers
 from tercet.inference.keys import weights_digest
+from tercet.media.still import open_still, planes_of
 from tercet.methods.detection import Detector
 from tercet.recipes.evaluation import Evaluation
 from tercet.runs.model_file import Model
-from tercet.storage import digest
+from tercet.runtime.console import progress
+from tercet.runtime.hardware import loader_workers
+from tercet.runtime.storage import digest
 from tercet.train.downstream import train_from
 
 _DRAWS = 200
@@ -87,10 +90,10 @@ def _detections(
     results: dict[str, list[dict[str, Any]]] = {"bbox": [], **({"segm": []} if settings.masks else {})}
     with progress("Detecting", len(test.ids)) as bar:
         for place, number in enumerate(test.ids):
-            picture = test.picture(place)
+            picture = planes_of(open_still(test.root / test.items[place].path))
             height, width = picture.shape[1:]
             small = resized(picture, test_scale(settings, height, width))
-            found = method.detect(small.to(device))
+            found = method.detect(torch.from_numpy(small).to(device))
             boxes = found["boxes"].cpu() * torch.tensor([width / small.shape[2], height / small.shape[1]] * 2)
             boxes[:, 2:] -= boxes[:, :2]
             for row, (label, score) in enumerate(zip(found["labels"].tolist(), found["scores"].tolist(), strict=True)):

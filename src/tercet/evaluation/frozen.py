@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tercet.console import progress
 from tercet.evaluation.bench import TRAINED, Bench
 from tercet.evaluation.intervals import mean_of
 from tercet.evaluation.metrics import Outcome, Statistic, classification, headline
@@ -17,6 +16,7 @@ from tercet.evaluation.neighbours import knn_scores, nearest
 from tercet.evaluation.probes import save_probe
 from tercet.evaluation.solver import CrossEntropy, Design, Loss, SquaredHinge, solve
 from tercet.evaluation.task import Split
+from tercet.runtime.console import progress
 
 _STRENGTHS = tuple(np.logspace(-6, 5, 45).tolist())  # MVMA's, per item: cost = 1 / (strength * items)
 _RECALLS = (1, 5, 20)

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from tercet.augment.pictures import PicturePipeline
-from tercet.console import progress, say
 from tercet.data.corpus import Corpus
 from tercet.data.facts import targets_of
 from tercet.data.items import Item
@@ -27,6 +26,7 @@ from tercet.recipes.policy import Name, SubPolicy
 from tercet.recipes.settings import Recipe
 from tercet.recipes.steps import FastAutoAugment
 from tercet.runs.model_file import Model
+from tercet.runtime.console import progress, say
 from tercet.train.downstream import train_classifier
 
 _SUB_POLICIES = 5

@@ -14,7 +14,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from tercet.augment.pictures import PicturePipeline
-from tercet.console import progress
 from tercet.data.davis import VOID, Sequence, read_mask, sequences
 from tercet.data.items import Item, Skipped, causes, skips, tell_skipped, usable
 from tercet.data.scanning import scan
@@ -25,6 +24,7 @@ from tercet.evaluation.summary import without_top1
 from tercet.media.still import open_still
 from tercet.recipes.evaluation import Evaluation, Propagation
 from tercet.runs.model_file import Model
+from tercet.runtime.console import progress
 
 Mask = NDArray[np.bool_]
 _TOLERANCE = 0.008  # of the diagonal: how far an outline may be off
@@ -64,7 +64,7 @@ def score_sequence(masks: list[Path], guesses: Iterable[NDArray[Any]]) -> NDArra
             raise MediaError(f"the mask {path.name} is not the size of the first")
         pairs = [(truth == number, (guess == number) & (truth != VOID)) for number in objects]
         scores.append([(jaccard(*pair), contour_score(*pair)) for pair in pairs])
-    return np.mean(scores, 0).reshape(-1, 2)  # type: ignore[no-any-return]
+    return np.mean(scores, 0).reshape(-1, 2)
 
 
 def propagate(features: Iterable[Tensor], first: Tensor, settings: Propagation) -> Iterator[Tensor]:

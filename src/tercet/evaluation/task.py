@@ -51,7 +51,7 @@ class Task:
         train, test = apart(split.train, held_out(self.pick(split.train), share))
         return Split(f"{split.name}-tuning", train, test) if test else None
 
-    def without(self, failures: Sequence[Skipped]) -> "Task":
+    def without(self, failures: Sequence[Skipped]) -> Task:
         """Less the files that could not be read after all. Places stay as they are."""
         lost = {path for path, _ in failures}
         splits = [

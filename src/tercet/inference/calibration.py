@@ -19,7 +19,7 @@ _RECORDINGS, _PICTURES, _BATCH = 256, 2048, 32
 
 def some(items: Sequence[Item], count: int) -> list[Item]:
     """A fixed random sample, shuffled so that no batch holds one class alone."""
-    return [items[place] for place in np.random.default_rng(0).permutation(len(items))[:count]]
+    return [items[place] for place in np.random.default_rng(0).permutation(len(items))[:count].tolist()]
 
 
 def calibration_sample(recipe: Recipe, modalities: Sequence[str], items: Sequence[Item]) -> tuple[list[Item], Windows]:

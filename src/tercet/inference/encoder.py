@@ -8,15 +8,17 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from tercet.console import progress
 from tercet.data.items import Item
 from tercet.data.scanning import scan
 from tercet.errors import MediaError, TercetError, suggest
-from tercet.hardware import pick_device
-from tercet.inference.streaming import WINDOWS, stream, stretches, tracks, why_not
+from tercet.inference.streaming import stream
+from tercet.inference.stretches import WINDOWS, stretches, tracks, why_not
 from tercet.methods.base import BACKBONE
 from tercet.recipes.settings import Recipe
 from tercet.runs.model_file import Model, load_model
+from tercet.runtime.console import progress
+from tercet.runtime.hardware import pick_device
+from tercet.runtime.pool import one_pool
 
 PathLike = str | os.PathLike[str]
 Networks = Mapping[str, Callable[[Tensor], Tensor]]
@@ -72,6 +74,7 @@ class Encoder:
         """A plain module in eval mode, from normalised [B, 3, T, H, W] or log-mel [B, 1, mels, frames] to [B, D]."""
         return self._method.backbone(pick_modality(self.recipe, modality))
 
+    @one_pool()
     def embed(
         self,
         paths: PathLike | Iterable[PathLike],

@@ -114,7 +114,7 @@ def write_timm(model: Model, modality: str, folder: Path) -> dict[str, Any]:
     options = backbone.options | (
         {"img_size": network.patch_embed.img_size} if "dynamic_img_size" in backbone.options else {}
     )
-    timm.models._hub.save_for_hf(network, folder, model_args=options, safe_serialization=True)
+    timm.models.save_for_hf(network, folder, model_args=options, safe_serialization=True)
     x = torch.randn(3, 3, *size, generator=torch.Generator().manual_seed(0))
     with torch.no_grad():
         gap = _difference(timm.create_model(f"local-dir:{folder}", pretrained=True).eval()(x), backbone(x), "backbone")

@@ -2,27 +2,26 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from tercet import ranks
-from tercet.console import progress
 from tercet.data.corpus import Corpus
+from tercet.data.delivery import Delivery
 from tercet.data.items import Skipped
 from tercet.data.views import Windows
 from tercet.data.windows import window_batches
-from tercet.data.workers import Chunk
-from tercet.hardware import own_threads, thread_pool
+from tercet.runtime import ranks
+from tercet.runtime.console import progress
+from tercet.runtime.hardware import own_threads, thread_pool
 
-Key = TypeVar("Key", bound=Hashable)
 Network = tuple[str, Callable[[Tensor], Tensor]]  # a modality, and a function from its windows to [B, D]
 
 _VALUES_PER_PASS = {"cpu": 2_000_000, "cuda": 40_000_000}
 
 
-class Features(NamedTuple, Generic[Key]):
+class Features[Key: Hashable](NamedTuple):
     rows: dict[Key, Tensor]  # each [items, windows, D] on the CPU; zeros for an item that could not be read
     read: Tensor  # bool [items]
     failures: list[Skipped]
@@ -52,7 +51,7 @@ def side_by_side(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def extract(
+def extract[Key: Hashable](
     networks: Mapping[Key, Network],
     corpus: Corpus,
     plan: Windows,
@@ -62,7 +61,7 @@ def extract(
 ) -> Features[Key]:
     """All networks share one decoding of each file. Ranks share the work, and each ends with all the rows."""
 
-    def outputs(chunk: Chunk) -> tuple[dict[Key, Tensor], Chunk]:
+    def outputs(chunk: Delivery) -> tuple[dict[Key, Tensor], Delivery]:
         rows = {}
         for key, (modality, network) in networks.items() if chunk.items else ():
             windows = chunk.views[modality]

@@ -16,8 +16,8 @@ from tercet.data.items import Item
 from tercet.data.scanning import HASHED_WHOLE
 from tercet.errors import TercetError
 from tercet.inference.index import read_about
-from tercet.inference.streaming import Stretch
-from tercet.storage import UNFINISHED, atomic
+from tercet.inference.stretches import Stretch
+from tercet.runtime.storage import UNFINISHED, atomic
 
 File = tuple[str, str]
 

@@ -8,7 +8,7 @@ from torch import nn
 
 from tercet.data.items import Item
 from tercet.data.views import Windows
-from tercet.storage import digest
+from tercet.runtime.storage import digest
 
 _VERSION = 1  # of how windows are made
 

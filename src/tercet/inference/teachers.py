@@ -8,8 +8,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from tercet import ranks
-from tercet.console import say
 from tercet.data.corpus import Corpus, Store
 from tercet.data.facts import label_columns
 from tercet.data.items import Item
@@ -22,7 +20,9 @@ from tercet.models.backbone import as_frames
 from tercet.recipes.methods import Faceted
 from tercet.recipes.settings import Picture
 from tercet.runs.model_file import Model, is_timm, load_model
-from tercet.storage import atomic, cache_folder, digest
+from tercet.runtime import ranks
+from tercet.runtime.console import say
+from tercet.runtime.storage import atomic, cache_folder, digest
 
 _ITEMS_PER_FILE = 4096  # which bounds the memory, and what a killed job loses
 

@@ -4,13 +4,13 @@ import itertools
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import av
 from av.stream import Discard, Disposition, Stream
 
-from tercet import watchdog
 from tercet.errors import MediaError
+from tercet.runtime import watchdog
 
 MAX_PIXELS = 8192 * 8192
 RESTART = 1.5  # seconds; a clock that goes back further has started again, as in joined recordings
@@ -19,13 +19,9 @@ _FORMATS = (
     "mov,matroska,avi,mpegts,mpeg,mpegvideo,flv,asf,ogg,mxf,dv,rm,ivf,yuv4mpegpipe,"
     "wav,w64,aiff,au,caf,flac,mp3,aac,ac3,eac3,amr,ape,wv"
 )
-# Old files have tags that are not UTF-8. PyAV 18 must be told to accept them; 19 has no such option, and does.
-_LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
-Frame = TypeVar("Frame")
-AnyStream = TypeVar("AnyStream", bound=Stream)
 
 
-def _default(streams: tuple[AnyStream, ...]) -> AnyStream | None:
+def _default[AnyStream: Stream](streams: tuple[AnyStream, ...]) -> AnyStream | None:
     """The track marked as the default. Among equals it is the largest picture, or else the first."""
     real = [stream for stream in streams if not stream.disposition & Disposition.attached_pic]
 
@@ -58,7 +54,6 @@ class Container:
             self.file = av.open(
                 str(self.path.absolute()),
                 container_options={"format_whitelist": _FORMATS, "protocol_whitelist": "file"},
-                **_LENIENT_TAGS,
             )
         except OSError as error:
             raise MediaError(error.strerror or "it cannot be opened") from error
@@ -93,7 +88,7 @@ class Container:
                 self._pulse.beats += 1
                 if packet.size:
                     yield packet
-        except (av.FFmpegError, IndexError):  # IndexError: a stream that the header did not announce
+        except av.FFmpegError, IndexError:  # IndexError: a stream that the header did not announce
             return
 
     def rewind(self) -> None:
@@ -110,7 +105,7 @@ class Container:
                 self._at_start = True
         self.rewind()
 
-    def decode_from(
+    def decode_from[Frame](
         self, time: float, kind: str, decode: Callable[[], Iterator[tuple[float, Frame]]]
     ) -> Iterator[tuple[float, Frame]]:
         """`decode()`'s timed frames of the "video" or "audio" stream, beginning at or before `time`."""

@@ -42,6 +42,7 @@ class Shot(NamedTuple):
     width: int
     height: int
     bicubic: bool = False
+    exact: bool = True  # whether a still picture needs Pillow's very filter, as stored embeddings do
 
 
 class Turn(NamedTuple):
@@ -52,7 +53,7 @@ class Turn(NamedTuple):
     flip_down: bool = False
 
     @classmethod
-    def of(cls, frame: VideoFrame) -> "Turn":
+    def of(cls, frame: VideoFrame) -> Turn:
         # The whole matrix is needed: `frame.rotation` reports a mirror image as a half turn.
         matrix: Any = frame.side_data.get(SideData.DISPLAYMATRIX)
         if matrix is None:
@@ -136,6 +137,13 @@ class Renderer:
         self._graph = _take_graph(self._chain)
         for name, value in zip("xywh", (left, top, across, down), strict=True):
             self._graph[2].process_command(name, str(value))
+
+
+def resize_planes(planes: NDArray[np.uint8], width: int, height: int, bicubic: bool) -> NDArray[Any]:
+    """[3, H, W], antialiased. FFmpeg's scaler is three times as fast as Pillow's."""
+    # Planes that are called YUV are scaled as they are. Called RGB, they would be converted to YUV and back.
+    frame = VideoFrame.from_ndarray(planes, "yuv444p")
+    return frame.reformat(width, height, interpolation="BICUBIC" if bicubic else "BILINEAR", threads=1).to_ndarray()
 
 
 def times_of(shots: Sequence[Shot]) -> list[float]:

@@ -7,9 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch.nn import functional
 
 from tercet.errors import MediaError
 from tercet.media import still
@@ -51,24 +49,18 @@ class Stills:
 
     def pictures(self, shots: Sequence[Shot]) -> list[NDArray[np.uint8]]:
         results = [np.empty((3, len(shot.times), shot.height, shot.width), np.uint8) for shot in shots]
-        uses = defaultdict(list)
+        uses = defaultdict[int, list[tuple[Shot, NDArray[np.uint8], list[int]]]](list)  # by picture
         for shot, result in zip(shots, results, strict=True):
-            for place, time in enumerate(shot.times):
-                uses[min(int(time * self._frame_rate + 1e-6), len(self._paths) - 1)].append((shot, result[:, place]))
+            shown = [min(int(time * self._frame_rate + 1e-6), len(self._paths) - 1) for time in shot.times]
+            for index in set(shown):
+                uses[index].append((shot, result, [place for place, each in enumerate(shown) if each == index]))
         width, height = self._info.width, self._info.height
         scale = max(max(s.width / (s.box.width * width), s.height / (s.box.height * height)) for s in shots)
         for index, targets in uses.items():
             image = still.open_still(self._paths[index], min(scale, 1.0))
-            pixels = torch.from_numpy(np.array(image)).permute(2, 0, 1)[None]
-            for shot, target in targets:
-                left, top, across, down = shot.box.pixels(*image.size)
-                # On channels-last bytes this gives Pillow's result, several times faster.
-                target[:] = functional.interpolate(
-                    pixels[..., top : top + down, left : left + across],
-                    (shot.height, shot.width),
-                    mode="bicubic" if shot.bicubic else "bilinear",
-                    antialias=True,
-                )[0].numpy()
+            views = still.views_of(image, [shot for shot, _, _ in targets])
+            for view, (_, result, places) in zip(views, targets, strict=True):
+                result[:, places] = view[:, None]
         return results
 
     def sound(self, first: int, count: int, rate: int) -> Wave:

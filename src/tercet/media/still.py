@@ -3,15 +3,17 @@
 import math
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from tercet import watchdog
 from tercet.errors import MediaError
+from tercet.media.render import Shot, resize_planes
+from tercet.runtime import watchdog
 
 MAX_PIXELS = 150_000_000
 SUFFIXES = frozenset(
@@ -96,3 +98,24 @@ def open_still(path: Path, scale: float = 1.0) -> Image.Image:
             white = Image.new("RGBA", image.size, "white")
             return Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
         return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def planes_of(image: Image.Image) -> NDArray[np.uint8]:
+    """RGB [3, H, W]"""
+    channels = bytearray().join(image.tobytes("raw", channel) for channel in "RGB")
+    return np.frombuffer(channels, np.uint8).reshape(3, image.height, image.width)
+
+
+def views_of(image: Image.Image, shots: Sequence[Shot]) -> Iterator[NDArray[np.uint8]]:
+    """Each shot's box at its size, as RGB [3, H, W]."""
+    planes = None if all(shot.exact for shot in shots) else planes_of(image)
+    for shot in shots:
+        left, top, across, down = shot.box.pixels(*image.size)
+        if planes is None or shot.exact:
+            method = Image.Resampling.BICUBIC if shot.bicubic else Image.Resampling.BILINEAR
+            yield planes_of(
+                image.crop((left, top, left + across, top + down)).resize((shot.width, shot.height), method)
+            )
+        else:
+            crop = planes[:, top : top + down, left : left + across]
+            yield resize_planes(crop, shot.width, shot.height, shot.bicubic)

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tercet import ranks
 from tercet.data.loader import Batch
 from tercet.methods.base import Method, Output
 from tercet.recipes.settings import Recipe
+from tercet.runtime import ranks
 
 PAD, END, UNKNOWN, FIRST_WORD = range(4)  # END also begins a caption
 

@@ -4,11 +4,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tercet import ranks
 from tercet.methods.base import Clock
 from tercet.methods.momentum import MomentumMethod
 from tercet.recipes import methods
 from tercet.recipes.settings import Recipe
+from tercet.runtime import ranks
 
 
 def dino_loss(student: Tensor, teacher: Tensor) -> Tensor:
@@ -66,8 +66,8 @@ class Dino(MomentumMethod):
     def before_update(self, clock: Clock) -> None:
         super().before_update(clock)
         gradients = [weight.grad for weight in self.backbones.parameters() if weight.grad is not None]
-        norms = torch.stack(torch._foreach_norm(gradients))
-        torch._foreach_mul_(gradients, list((self._settings.clip / (norms + 1e-6)).clamp(max=1)))
+        norms = torch.stack(torch.foreach.norm(gradients))
+        torch.foreach.mul_(gradients, list((self._settings.clip / (norms + 1e-6)).clamp(max=1)))
         if clock.step < min(self._settings.freeze_epochs * clock.steps_per_epoch, clock.steps / 10):
             assert isinstance(self.projector, DinoHead)
             self.projector.directions.grad = self.projector.gains.grad = None

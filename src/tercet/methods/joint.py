@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tercet import ranks
 from tercet.data.loader import Batch
 from tercet.methods.base import Method, Output
 from tercet.methods.crisscross import PAIRS, View
@@ -14,6 +13,7 @@ from tercet.methods.facets import LabelSpace
 from tercet.models.heads import mlp
 from tercet.models.sharing import gathered
 from tercet.recipes.settings import Recipe
+from tercet.runtime import ranks
 
 _LOCAL = {"video": "local", "audio": "local_audio"}
 

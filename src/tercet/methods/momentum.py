@@ -7,11 +7,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from tercet import ranks
 from tercet.data.loader import Batch
 from tercet.methods.base import Clock, Method, Output, cosine
 from tercet.models.passes import per_view
 from tercet.recipes.settings import Recipe
+from tercet.runtime import ranks
 
 
 class MomentumMethod(Method):
@@ -31,7 +31,7 @@ class MomentumMethod(Method):
         """From the projections [G + L, B, D] of all views, global ones first, and the target's [G, B, D]."""
         raise NotImplementedError
 
-    def train(self, mode: bool = True) -> "MomentumMethod":
+    def train(self, mode: bool = True) -> MomentumMethod:
         super().train(mode)
         for module in self.target.modules():  # the target has statistics of its own, but no dropout of any kind
             module.training = mode and isinstance(module, _BatchNorm)
@@ -69,4 +69,4 @@ class MomentumMethod(Method):
     def after_update(self, clock: Clock) -> None:
         online: list[Tensor] = [*self.backbone("video").parameters(), *self.projector.parameters()]
         tau = cosine(self._tau, 1, clock.step / clock.steps)
-        torch._foreach_lerp_(list(self.target.parameters()), online, 1 - tau)
+        torch.foreach.lerp_(list(self.target.parameters()), online, 1 - tau)

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from tercet import ranks
 from tercet.models.backbone import Backbone, as_frames, as_maps, filled, init_convolutions, mean_over_space
+from tercet.runtime import ranks
 
 _RIDGE = 0.2  # keeps the weakest directions, which are mostly noise, from being blown up
 _MOTION_GAIN = 3.0  # brings the difference between two frames to about the size of a frame

@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import nn
@@ -12,7 +12,6 @@ from tercet.models.backbone import channels_last
 from tercet.models.convolutions import FlatConv3d
 from tercet.models.safeguards import StemConv3d
 
-Network = TypeVar("Network", bound=nn.Module)
 _CONVOLUTIONS = (nn.Conv2d, FlatConv3d, StemConv3d)
 
 
@@ -27,7 +26,7 @@ def _pairs(module: nn.Module) -> list[tuple[str, str]]:
 
 
 @torch.no_grad()
-def folded(network: Network) -> Network:
+def folded[Network: nn.Module](network: Network) -> Network:
     network = copy.deepcopy(network).eval()
     # LGD puts a temporal convolution between its ResNet's convolutions and their norms.
     spared = {inner for module in network.modules() if hasattr(module, "extensions") for inner in module.modules()}

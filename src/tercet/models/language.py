@@ -1,6 +1,7 @@
 """Label texts through a language model, pooled as MUFI does. Results are cached, since the background words recur."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 
 from tercet.errors import TercetError, first_line, needing
-from tercet.storage import atomic, cache_folder, digest
+from tercet.runtime.storage import atomic, cache_folder, digest
 
 _BATCH, _MOST_TOKENS = 64, 64
 _PROBE = "a person rides a bicycle"
@@ -46,8 +47,8 @@ def pool_texts(name: str, texts: Sequence[str]) -> Tensor:
     """[N, 2H]: the max and the mean of the second-to-last layer, over each text's own tokens."""
     (tokenizer, model), rows = _open(name), []
     order = sorted(range(len(texts)), key=lambda place: len(texts[place]))  # so that little is padding
-    for first in range(0, len(texts), _BATCH):
-        some = [texts[place] for place in order[first : first + _BATCH]]
+    for places in itertools.batched(order, _BATCH, strict=False):
+        some = [texts[place] for place in places]
         options = {"padding": True, "truncation": True, "max_length": _MOST_TOKENS, "return_tensors": "pt"}
         tokens = tokenizer(some, return_special_tokens_mask=True, **options)
         words = (tokens["attention_mask"] * (1 - tokens.pop("special_tokens_mask")))[..., None]

@@ -9,7 +9,7 @@ from torch.nn import functional
 from torch.nn.modules._functions import SyncBatchNorm
 from torch.overrides import TorchFunctionMode
 
-from tercet import ranks
+from tercet.runtime import ranks
 
 
 class _Mean(torch.autograd.Function):

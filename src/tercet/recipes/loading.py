@@ -4,7 +4,7 @@ import functools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -16,7 +16,6 @@ from tercet.recipes.settings import Recipe, Size
 
 Tree = dict[str, Any]
 Overrides = Mapping[str, object] | Sequence[str]
-Model = TypeVar("Model", bound=BaseModel)
 
 HERE = Path(__file__).parent
 _PRESETS = HERE / "presets"
@@ -184,7 +183,7 @@ def without(recipe: Recipe, part: str) -> Recipe:
     return _tidy(validate(Recipe, recipe.model_dump() | {part: None}, f"recipe {recipe.name}"))
 
 
-def validate(model: type[Model], tree: Tree, what: str) -> Model:
+def validate[Model: BaseModel](model: type[Model], tree: Tree, what: str) -> Model:
     try:
         return model.model_validate(tree)
     except ValidationError as failure:

@@ -182,7 +182,7 @@ class Recipe(Settings):
         assert self.sound is not None
         return 1, self.sound.mels, 1 + self.sound.samples // self.sound.hop
 
-    def with_training(self, **changes: object) -> "Recipe":
+    def with_training(self, **changes: object) -> Recipe:
         return self.model_copy(update={"train": self.train.model_copy(update=changes)})
 
     @model_validator(mode="after")

@@ -12,7 +12,7 @@ from tercet.recipes.settings import Recipe
 from tercet.reporting.pages import TEMPLATES
 from tercet.runs.folder import RunFolder
 from tercet.runs.model_file import Model
-from tercet.storage import markdown_text
+from tercet.runtime.storage import markdown_text
 
 
 def _without_paths(recipe: Recipe) -> Recipe:

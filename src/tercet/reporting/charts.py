@@ -55,6 +55,7 @@ def histograms(values: Mapping[str, NDArray[np.float32]]) -> str:
     with _chart("value", out) as axes:
         for name, each in values.items():
             each = each[np.isfinite(each)]
-            axes.stairs(*np.histogram(each, 60, tuple(np.quantile(each, [0.001, 0.999])), density=True), label=name)
+            low, high = np.quantile(each, [0.001, 0.999]).tolist()
+            axes.stairs(*np.histogram(each, 60, (low, high), density=True), label=name)
         axes.set_yticks([])
     return out[0]

@@ -9,7 +9,7 @@ from PIL import Image
 
 from tercet.errors import TercetError
 from tercet.media.writing import MARK
-from tercet.storage import atomic
+from tercet.runtime.storage import atomic
 
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("tercet.reporting"),

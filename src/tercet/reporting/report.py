@@ -8,13 +8,13 @@ from typing import Any
 
 import torch
 
-from tercet.console import say
 from tercet.reporting import charts
 from tercet.reporting.advice import advice
 from tercet.reporting.gallery import gallery, numbered
 from tercet.reporting.pages import check_replaceable, write_page
 from tercet.runs.folder import RunFolder, read_metrics
 from tercet.runs.model_file import load_model
+from tercet.runtime.console import say
 
 _NOT_LOSSES = ("step", "lr", "samples_per_s", "data_wait", "seconds", "spread_", "rank_", "accuracy", "probe_")
 _MOST_CLASSES, _MOST_LISTED = 40, 200

@@ -13,7 +13,7 @@ from tercet.errors import MediaError, TercetError
 from tercet.media.container import Container
 from tercet.media.writing import MARK
 from tercet.recipes.settings import Recipe
-from tercet.storage import atomic
+from tercet.runtime.storage import atomic
 
 SUFFIXES = (".png", ".jpg", ".jpeg")
 _GAP, _FRAMES_SHOWN, _LEAST_HEIGHT, _TITLE = 6, 4, 96, 22
@@ -26,7 +26,7 @@ def _is_ours(path: Path) -> bool:
                 return MARK in container.file.metadata.values()
         with Image.open(path, formats=["PNG", "JPEG"]) as image:
             return bool(image.getexif().get(ExifTags.Base.Software) == MARK)
-    except (OSError, MediaError, Image.DecompressionBombError):
+    except OSError, MediaError, Image.DecompressionBombError:
         return False
 
 

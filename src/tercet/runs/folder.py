@@ -8,22 +8,19 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from filelock import FileLock, Timeout
 
-from tercet import ranks
 from tercet.data.items import Item, Skipped
 from tercet.errors import TercetError
-from tercet.parallel import without_collecting
 from tercet.recipes.loading import to_yaml, validate
 from tercet.recipes.settings import Recipe
 from tercet.runs import model_file
 from tercet.runs.model_file import Model
-from tercet.storage import UNFINISHED, atomic, digest, write_csv, write_text
-
-Arguments = ParamSpec("Arguments")
-Value = TypeVar("Value")
+from tercet.runtime import ranks
+from tercet.runtime.collector import without_collecting
+from tercet.runtime.storage import UNFINISHED, atomic, digest, write_csv, write_text
 
 FORMAT = 1
 _LOCK_WAIT = 8  # seconds; the workers of a killed run hold on for up to five
@@ -56,7 +53,7 @@ def read_metrics(folder: Path) -> list[dict[str, Any]]:
     return [json.loads(line) for line in lines if line.endswith("}\n")]
 
 
-def _on_first_rank(method: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
+def _on_first_rank[**Arguments, Value](method: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
     @functools.wraps(method)
     def wrapped(*arguments: Arguments.args, **options: Arguments.kwargs) -> Value:
         return ranks.first(lambda: method(*arguments, **options))
@@ -129,7 +126,7 @@ class RunFolder:
         """None until the run has reached its last step; or the last step of `plan`, which may be a longer one."""
         try:
             result: dict[str, Any] = json.loads(self._result.read_bytes())
-        except (FileNotFoundError, ValueError):  # a damaged one is made again from the checkpoint
+        except FileNotFoundError, ValueError:  # a damaged one is made again from the checkpoint
             return None
         return result if (not plan or result.get("steps") == plan.recipe.train.steps) and self.model.exists() else None
 

@@ -19,7 +19,7 @@ from tercet.methods import build_method
 from tercet.methods.base import Method
 from tercet.recipes.loading import validate
 from tercet.recipes.settings import Recipe
-from tercet.storage import atomic
+from tercet.runtime.storage import atomic
 
 NAME = "model.safetensors"
 FORMAT = 1

@@ -2,7 +2,6 @@
 
 import torch
 
-from tercet.console import say
 from tercet.data.names import imagenet_names, readable
 from tercet.errors import TercetError
 from tercet.methods import build_method
@@ -12,6 +11,7 @@ from tercet.recipes.loading import Tree
 from tercet.recipes.methods import Faceted
 from tercet.recipes.settings import Picture, Recipe, Sound
 from tercet.runs.model_file import Model, is_timm, load_model
+from tercet.runtime.console import say
 
 IMAGENET = "imagenet"
 _NETWORK = ("backbone", "width", "blocks", "mean", "std")

@@ -11,7 +11,7 @@ from pydantic import Field
 from tercet.errors import TercetError, suggest
 from tercet.recipes.fields import Natural, Settings
 from tercet.recipes.loading import Tree, merge, names, parse_overrides, read_yaml, validate
-from tercet.storage import digest
+from tercet.runtime.storage import digest
 
 _NAMED = Path(__file__).with_name("named")
 _MOST_RUNS = 10_000

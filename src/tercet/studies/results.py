@@ -8,7 +8,7 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from tercet.storage import atomic, markdown_text, write_csv, write_text
+from tercet.runtime.storage import atomic, markdown_text, write_csv, write_text
 from tercet.studies.design import Cell, Design
 
 Line = dict[str, Any]

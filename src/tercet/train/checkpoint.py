@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
-from tercet.console import say
 from tercet.errors import TercetError
 from tercet.runs.model_file import check_format
-from tercet.storage import atomic
+from tercet.runtime.console import say
+from tercet.runtime.storage import atomic
 
 FORMAT = 1
 _LATEST, _PREVIOUS = "checkpoint.pt", "checkpoint-previous.pt"
@@ -36,7 +36,7 @@ def load_checkpoint(folder: Path) -> dict[str, Any] | None:
                 if archive.testzip():  # `torch.load` does not look at the checksums
                     raise zipfile.BadZipFile
             state: dict[str, Any] = torch.load(io.BytesIO(content.getvalue()), map_location="cpu", weights_only=True)
-        except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, ValueError, EOFError, OSError, zlib.error):
+        except zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, ValueError, EOFError, OSError, zlib.error:
             say(f"{path} is damaged.")
             continue
         check_format(state.get("format_version"), FORMAT, path)

@@ -7,18 +7,18 @@ from pathlib import Path
 
 import torch
 
-from tercet.console import say
 from tercet.data.corpus import Corpus
 from tercet.data.items import Item
 from tercet.data.loader import Loader
 from tercet.data.packing import pack_if_it_pays
 from tercet.errors import TercetError
-from tercet.hardware import loader_workers
 from tercet.methods import build_method
 from tercet.recipes.settings import Recipe
 from tercet.runs.folder import Plan, RunFolder
 from tercet.runs.model_file import Model
-from tercet.storage import cache_folder, digest
+from tercet.runtime.console import say
+from tercet.runtime.hardware import loader_workers
+from tercet.runtime.storage import cache_folder, digest
 from tercet.train.loop import fit
 from tercet.train.resuming import carry_on
 from tercet.train.sizing import FeedMaker, make_choices, planned_samples, steps_per_epoch

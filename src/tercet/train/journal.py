@@ -6,9 +6,9 @@ from pathlib import Path
 
 from torch.utils.tensorboard import SummaryWriter
 
-from tercet import ranks
 from tercet.runs.folder import read_metrics
-from tercet.storage import explaining_full_disk, write_text
+from tercet.runtime import ranks
+from tercet.runtime.storage import explaining_full_disk, write_text
 
 
 class Journal:

@@ -8,18 +8,18 @@ from contextlib import closing
 
 import torch
 
-from tercet import ranks
-from tercet.console import progress, say
 from tercet.errors import TrainingError
-from tercet.hardware import explaining_memory_errors
 from tercet.methods.base import Clock
 from tercet.runs.folder import RunFolder
 from tercet.runs.model_file import Model
+from tercet.runtime import ranks
+from tercet.runtime.console import progress, say
+from tercet.runtime.hardware import explaining_memory_errors
+from tercet.runtime.signals import deferring_signals
 from tercet.train.checkpoint import load_checkpoint, save_checkpoint
 from tercet.train.health import Health
 from tercet.train.journal import Journal
 from tercet.train.prefetch import Feed, overlapped
-from tercet.train.signals import deferring_signals
 from tercet.train.sizing import check_batch
 from tercet.train.step import Stepper
 

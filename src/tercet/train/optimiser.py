@@ -23,7 +23,7 @@ def learning_rate(settings: Settings, clock: Clock) -> float:
 
 
 def _norms(tensors: list[Tensor]) -> Tensor:
-    return torch.stack(torch._foreach_norm(tensors))
+    return torch.stack(torch.foreach.norm(tensors))
 
 
 @torch.no_grad()
@@ -37,8 +37,8 @@ def apply_trust(weights: list[Tensor], trust: float, decay: float, lr: float | N
     factors = trust * sizes / (slopes + decay * sizes + 1e-8)
     if lr is not None:
         factors = (factors / lr).clamp(max=1)
-    torch._foreach_add_(gradients, weights, alpha=decay)
-    torch._foreach_mul_(gradients, list(factors.where((sizes > 0) & (slopes > 0), 1.0)))
+    torch.foreach.add_(gradients, weights, alpha=decay)
+    torch.foreach.mul_(gradients, list(factors.where((sizes > 0) & (slopes > 0), 1.0)))
 
 
 class Optimiser:

@@ -8,7 +8,7 @@ from typing import Protocol
 import torch
 
 from tercet.data.loader import Batch
-from tercet.hardware import thread_pool
+from tercet.runtime.hardware import thread_pool
 
 _FEW_THREADS = 4
 
@@ -16,7 +16,7 @@ _FEW_THREADS = 4
 class Feed(Protocol):
     waited: float  # seconds spent waiting for data
 
-    def batches(self, first_step: int = 0) -> Generator[Batch, None, None]: ...
+    def batches(self, first_step: int = 0) -> Generator[Batch]: ...
 
 
 class _Ahead:
@@ -24,7 +24,7 @@ class _Ahead:
         self._feed, self.waited = feed, 0.0
         self._share = max(1, torch.get_num_threads() // _FEW_THREADS)  # now, before a light model halves them
 
-    def batches(self, first_step: int = 0) -> Generator[Batch, None, None]:
+    def batches(self, first_step: int = 0) -> Generator[Batch]:
         with closing(self._feed.batches(first_step)) as source, thread_pool(1, self._share) as pool:
             coming = pool.submit(next, source)
             while True:

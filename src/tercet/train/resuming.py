@@ -3,13 +3,13 @@
 import dataclasses
 from pathlib import Path
 
-from tercet.console import say
 from tercet.data.items import Item, usable
 from tercet.data.scanning import scan
 from tercet.errors import TercetError
 from tercet.recipes.loading import differences
 from tercet.recipes.settings import Recipe
 from tercet.runs.folder import Plan, RunFolder
+from tercet.runtime.console import say
 from tercet.train.sizing import count_steps
 
 _LENGTH = {"train.steps", "train.epochs", "train.minutes", "train.step_range"}

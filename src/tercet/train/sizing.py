@@ -6,11 +6,11 @@ from contextlib import closing
 
 import torch
 
-from tercet import ranks
-from tercet.console import say, size_text
 from tercet.errors import TercetError
-from tercet.hardware import has_fast_bf16, memory
 from tercet.recipes.settings import Recipe, Size, Train
+from tercet.runtime import ranks
+from tercet.runtime.console import say, size_text
+from tercet.runtime.hardware import has_fast_bf16, memory
 from tercet.train.prefetch import Feed
 from tercet.train.step import bytes_kept, seconds_per_step
 

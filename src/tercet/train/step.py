@@ -2,7 +2,6 @@
 
 import itertools
 import time
-import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 
@@ -10,15 +9,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from tercet import ranks
 from tercet.data.loader import Batch
-from tercet.hardware import autocast, reusing_memory
 from tercet.methods import build_method
 from tercet.methods.base import Clock, Method, Output
 from tercet.models.gradients import ProductGradients, gains_from_products
 from tercet.models.safeguards import widen_narrow_maps
 from tercet.models.sharing import SharedNorms
 from tercet.recipes.settings import Recipe
+from tercet.runtime import ranks
+from tercet.runtime.hardware import autocast, reusing_memory
 from tercet.train.optimiser import Optimiser
 from tercet.train.prefetch import Feed, overlapped
 
@@ -39,10 +38,9 @@ class Stepper:
         self._products = plain and gains_from_products(method)
         self._forward: nn.Module = method
         if ranks.count() > 1:  # buffers stay equal by themselves, since batch norm is synchronised
-            with warnings.catch_warnings(action="ignore", category=FutureWarning):  # its new name needs PyTorch 2.13
-                self._forward = DistributedDataParallel(
-                    method, process_group=ranks.group(), broadcast_buffers=False, find_unused_parameters=True
-                )
+            self._forward = DistributedDataParallel(
+                method, process_group=ranks.group(), forward_sync_buffers=False, find_unused_parameters=True
+            )
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -96,14 +94,14 @@ class Stepper:
                 sums[name] = sums.get(name, 0) + value.detach() / train.accumulate
         # Gradients are the same on every rank by now, so a NaN on one makes them all skip the step.
         gradients = [weight.grad for weight in self.method.parameters() if weight.grad is not None]
-        skip = ~torch.stack(torch._foreach_norm(gradients)).sum().isfinite()
+        skip = ~torch.stack(torch.foreach.norm(gradients)).sum().isfinite()
         self.method.before_update(clock)
         self.rate = self.optimiser.step(clock, skip)
         self.method.after_update(clock)
         if kept is not None:
             after = self._statistics()
             chosen = kept.where(skip, torch.cat([x.flatten() for x in after])).split([x.numel() for x in after])
-            torch._foreach_copy_(after, [values.view(x.shape) for values, x in zip(chosen, after, strict=True)])
+            torch.foreach.copy_(after, [values.view(x.shape) for values, x in zip(chosen, after, strict=True)])
         self.skipped, self.skipped_in_a_row = self.skipped + skip, (self.skipped_in_a_row + 1) * skip
         return Output(sums.pop("loss"), sums, {name: z.detach() for name, z in output.embeddings.items()})
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tercet.console import progress
 from tercet.data.items import TEST, TRAIN, Catalog, Item
 from tercet.data.layouts.actions import across_splits
 from tercet.data.tree import Tree, read_fields
 from tercet.errors import TercetError
-from tercet.storage import atomic, cache_folder
+from tercet.runtime.console import progress
+from tercet.runtime.storage import atomic, cache_folder
 
 # The folder that each class looks for, and a file in it that marks the real thing.
 _MARKS = {

@@ -4,17 +4,19 @@ import ctypes
 import functools
 import platform
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import psutil
 import torch
+from numpy.typing import NDArray
 
-from tercet import ranks
 from tercet.errors import TercetError
-from tercet.parallel import cores
+from tercet.runtime import ranks
+from tercet.runtime.pool import cores
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4  # from glibc's malloc.h
 _setting_threads = threading.Lock()
@@ -32,7 +34,7 @@ def pick_device(name: str | torch.device | None) -> torch.device:
     if str(name) not in choices and f"{name}:0" not in choices:
         raise TercetError(f"This machine has no device '{name}'. Choose from: {', '.join(choices)}.")
     if name.startswith("cuda:") and ranks.count() > 1:
-        torch.cuda.set_device(name)
+        torch.accelerator.set_device_index(name)
     return torch.device(name)
 
 
@@ -40,12 +42,12 @@ def has_fast_bf16(device: torch.device) -> bool:
     """Emulated bf16 is slower than fp32, so only native support counts."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
-    return torch.cpu._is_avx512_bf16_supported()
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def memory(device: torch.device) -> int:
     if device.type == "cuda":
-        return torch.cuda.mem_get_info(device)[1]
+        return torch.accelerator.get_memory_info(device)[1]
     return psutil.virtual_memory().total // ranks.local_count()
 
 
@@ -59,13 +61,16 @@ def _copy_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
 
 
-def to_device(x: torch.Tensor, device: torch.device) -> torch.Tensor:
-    """To a GPU it goes on a stream of its own, so that the copy overlaps with the model's work."""
+def upload(arrays: Sequence[NDArray[Any]], device: torch.device) -> torch.Tensor:
+    """Join arrays along their first axis. To a GPU they go on a stream of their own, beside the model's work."""
+    parts = [torch.from_numpy(array) for array in arrays]
     if device.type != "cuda":
-        return x.to(device)
+        return (parts[0] if len(parts) == 1 else torch.cat(parts)).to(device)
+    pinned = torch.empty(sum(map(len, parts)), *parts[0].shape[1:], dtype=parts[0].dtype, pin_memory=True)
+    torch.cat(parts, out=pinned)
     with torch.cuda.device(device):
         with torch.cuda.stream(_copy_stream(device)):
-            x = x.pin_memory().to(device, non_blocking=True)
+            x = pinned.to(device, non_blocking=True)
         torch.cuda.current_stream().wait_stream(_copy_stream(device))
         x.record_stream(torch.cuda.current_stream())
     return x

@@ -1,19 +1,17 @@
 """Giving up on a file whose reader hangs. A decoder cannot be interrupted, so its thread is left behind."""
 
+import mmap
 import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
 
 from tercet.errors import MediaError
 
-Result = TypeVar("Result")
-
 banned: dict[str, str] = {}  # files that hung or crashed a reader of this command, and how
-last_opened: Any = None  # in a worker process: shared bytes, from which its parent learns what it died on
+last_opened: mmap.mmap | None = None  # in a worker process: where its parent can read which file it died on
 _local = threading.local()
 
 
@@ -30,7 +28,8 @@ def reading(path: Path) -> Iterator[Pulse]:
     if (name := os.fspath(path)) in banned:
         raise MediaError(banned[name])
     if last_opened is not None:
-        last_opened.value = os.fsencode(name)[: len(last_opened) - 1]
+        encoded = os.fsencode(name)[: len(last_opened) - 1] + b"\0"
+        last_opened[: len(encoded)] = encoded
     pulse: Pulse = getattr(_local, "pulse", None) or Pulse()
     before, pulse.path, pulse.beats = pulse.path, name, pulse.beats + 1
     try:
@@ -39,11 +38,11 @@ def reading(path: Path) -> Iterator[Pulse]:
         pulse.path = before
 
 
-def with_deadline(work: Callable[[], Result]) -> Result:
+def with_deadline[Result](work: Callable[[], Result]) -> Result:
     """If a file stalls, `work` starts again, and then finds that file unreadable."""
     deadline = float(os.environ.get("TERCET_DEADLINE") or 120)
 
-    def attempt(pulse: Pulse, outcome: "Future[Result]") -> None:
+    def attempt(pulse: Pulse, outcome: Future[Result]) -> None:
         _local.pulse = pulse
         try:
             outcome.set_result(work())

@@ -8,7 +8,7 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from tercet import ranks
+from tercet.runtime import ranks
 
 # Markup is off because messages carry users' file names and labels.
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)

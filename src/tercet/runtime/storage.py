@@ -18,7 +18,7 @@ UNFINISHED = ".unfinished"
 
 
 @contextmanager
-def explaining_full_disk(path: Path) -> Iterator[None]:
+def explaining_full_disk(path: Path | str) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -10,14 +10,13 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tercet.errors import TercetError
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-Value = TypeVar("Value")
 
 # Within a step, a rank that does not answer is frozen. Between steps it may be packing, for hours.
 _STEP_PATIENCE, _PATIENCE = timedelta(minutes=30), timedelta(days=2)
@@ -120,7 +119,7 @@ def joined() -> Iterator[None]:
         raise RankLostError("Another rank has stopped. Run the same command again to resume.") from error
 
 
-def first(work: Callable[[], Value]) -> Value:
+def first[Value](work: Callable[[], Value]) -> Value:
     """Do `work` on the first rank alone. Every rank gets its result, or its error."""
     if count() == 1:
         return work()
@@ -139,7 +138,7 @@ def first(work: Callable[[], Value]) -> Value:
     return outcome[0]  # type: ignore[no-any-return]
 
 
-def each(value: Value) -> list[Value]:
+def each[Value](value: Value) -> list[Value]:
     """Every rank's value, in rank order."""
     if count() == 1:
         return [value]
@@ -150,7 +149,7 @@ def each(value: Value) -> list[Value]:
     return values
 
 
-def in_turn(mine: Iterator[Value]) -> Iterator[Value]:
+def in_turn[Value](mine: Iterator[Value]) -> Iterator[Value]:
     """Where each rank does `jobs[rank() :: count()]`: the results of all the jobs, in order."""
     while any(turn := each(list(itertools.islice(mine, 1)))):
         yield from itertools.chain.from_iterable(turn)
@@ -167,7 +166,7 @@ def either(*flags: bool) -> list[bool]:
     return [bool(flag) for flag in total]
 
 
-def mean(x: "Tensor") -> "Tensor":
+def mean(x: Tensor) -> Tensor:
     """Over the ranks, with no gradient."""
     if count() == 1:
         return x

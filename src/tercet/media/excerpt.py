@@ -1,0 +1,57 @@
+"""A short, small copy of a part of a file, which any browser plays."""
+
+import io
+import math
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tercet.errors import MediaError
+from tercet.media.probe import Info
+from tercet.media.render import Box, Shot
+from tercet.media.sound import Wave
+from tercet.media.source import open_source
+from tercet.media.writing import write_clip
+
+_FPS, _RATE = 8, 16000
+
+
+class Cut(NamedTuple):
+    """Unless it `plays`, only the middle frame is wanted."""
+
+    path: Path
+    info: Info
+    frame_rate: float
+    start: float
+    length: float
+    height: int
+    plays: bool
+
+
+class Cutting(NamedTuple):
+    frame: NDArray[np.uint8] | None  # the middle one, [H, W, 3]
+    sound: Wave | None  # at 16 kHz
+    webm: bytes
+
+
+def cut_out(cut: Cut) -> Cutting | None:
+    """None if the file can no longer be read."""
+    info, frames, sound = cut.info, np.zeros((0, 0, 0, 3), np.uint8), None
+    times = [cut.start + cut.length / 2]
+    if cut.plays:
+        times = [cut.start + number / _FPS for number in range(math.ceil(cut.length * _FPS))]
+    try:
+        with open_source(cut.path, info, cut.frame_rate) as source:
+            if info.width:
+                width = 2 * round(min(max(info.width / info.height, 0.5), 2) * cut.height / 2)
+                frames = source.pictures([Shot(times, Box(), width, cut.height)])[0].transpose(1, 2, 3, 0)
+            if info.has_track and (cut.plays or not info.width):
+                sound = source.sound(round(cut.start * _RATE), round(cut.length * _RATE), _RATE)
+    except MediaError:
+        return None
+    webm = io.BytesIO()
+    if cut.plays:
+        write_clip(webm, "webm", frames, _FPS, sound, _RATE)
+    return Cutting(frames[len(frames) // 2] if info.width else None, sound, webm.getvalue())

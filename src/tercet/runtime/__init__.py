@@ -1,0 +1,1 @@
+"""What a command runs on: ranks, worker processes, devices, messages and storage."""
