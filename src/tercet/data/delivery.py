@@ -21,10 +21,13 @@ class Delivery(NamedTuple):
 
 def deliver(chunks: Sequence[Chunk], device: torch.device) -> Delivery:
     """The chunks, one after another."""
-    read = [chunk.views for chunk in chunks if chunk.views]
-    names = read[0] if read else ()
+    samples = [sample for chunk in chunks for sample in chunk.samples]
+    views = {}
+    for name in samples[0] if samples else ():
+        stacked = upload([view[None] for sample in samples for view in sample[name]], device)
+        views[name] = stacked.unflatten(0, (len(samples), -1))
     return Delivery(
-        {name: upload([views[name] for views in read], device) for name in names},
+        views,
         [item for chunk in chunks for item in chunk.items],
         [failure for chunk in chunks for failure in chunk.failures],
         [draw for chunk in chunks for draw in chunk.draws],

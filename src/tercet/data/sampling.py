@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tercet.data.chunks import Chunk, stack
+from tercet.data.chunks import Chunk
 from tercet.data.corpus import Corpus
 from tercet.data.items import Skipped, offered
 from tercet.data.views import TrainingViews, Views
@@ -69,7 +69,7 @@ def read_chunk(recipe: Recipe, corpus: Corpus, job: tuple[int, range]) -> Chunk:
                 break
             alike = corpus.facets[corpus[index].facet]
             index = alike[rng.integers(len(alike))]
-    return Chunk(stack(samples), [draw.item for draw in draws], failures, draws)
+    return Chunk(samples, [draw.item for draw in draws], failures, draws)
 
 
 def _read_sample(

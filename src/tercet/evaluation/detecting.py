@@ -93,7 +93,7 @@ def _detections(
             picture = planes_of(open_still(test.root / test.items[place].path))
             height, width = picture.shape[1:]
             small = resized(picture, test_scale(settings, height, width))
-            found = method.detect(torch.from_numpy(small).to(device))
+            found = method.detect(torch.tensor(small, device=device))
             boxes = found["boxes"].cpu() * torch.tensor([width / small.shape[2], height / small.shape[1]] * 2)
             boxes[:, 2:] -= boxes[:, :2]
             for row, (label, score) in enumerate(zip(found["labels"].tolist(), found["scores"].tolist(), strict=True)):

@@ -101,9 +101,9 @@ def open_still(path: Path, scale: float = 1.0) -> Image.Image:
 
 
 def planes_of(image: Image.Image) -> NDArray[np.uint8]:
-    """RGB [3, H, W]"""
-    channels = bytearray().join(image.tobytes("raw", channel) for channel in "RGB")
-    return np.frombuffer(channels, np.uint8).reshape(3, image.height, image.width)
+    """RGB [3, H, W], read-only."""
+    lines = np.frombuffer(image.tobytes("raw", "RGB;L"), np.uint8)  # each line's reds, then its greens and blues
+    return lines.reshape(image.height, 3, image.width).transpose(1, 0, 2)
 
 
 def views_of(image: Image.Image, shots: Sequence[Shot]) -> Iterator[NDArray[np.uint8]]:

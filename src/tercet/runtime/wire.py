@@ -27,11 +27,12 @@ def _parts(value: object) -> list[memoryview]:
 
 
 def send(channel: socket.socket, message: object) -> None:
-    pickled, *arrays = parts = _parts(message)
-    header = np.array([len(parts), *map(len, parts)], np.int64)
-    channel.sendall(header.tobytes() + pickled)
-    for array in arrays:
-        channel.sendall(array)
+    parts = _parts(message)
+    channel.sendall(np.array([len(parts), *map(len, parts)], np.int64).data)
+    for part in parts:
+        channel.sendall(part)
+        if padding := -len(part) % _ALIGNMENT:
+            channel.sendall(bytes(padding))
 
 
 def _read(channel: socket.socket, size: int) -> NDArray[np.uint8]:
@@ -50,7 +51,9 @@ def receive(channel: socket.socket) -> Any:
     """Raises EOFError or OSError when the other side has gone."""
     [count] = _read(channel, 8).view(np.int64)
     sizes = _read(channel, 8 * count).view(np.int64)
-    pickled, *arrays = [_read(channel, size).data for size in sizes]
+    padded = sizes + -sizes % _ALIGNMENT
+    block, starts = _read(channel, padded.sum()).data, padded.cumsum() - padded
+    pickled, *arrays = [block[start : start + size] for start, size in zip(starts, sizes, strict=True)]
     return pickle.loads(pickled, buffers=arrays)
 
 
