@@ -1,4 +1,6 @@
-"""Recall and precision of the search by content: on real originals, and on re-encoded, rescaled, trimmed copies."""
+"""Recall and precision of the search by content: on real originals, on re-encoded, rescaled, trimmed copies, and on
+footage from fixed cameras, where different recordings look nearly alike.
+"""
 
 import random
 import shutil
@@ -11,37 +13,62 @@ from inputs import ffmpeg
 import tercet
 
 VIDEO, rng = DATA / "video", random.Random(1)
-SETS = ("ucf101/val", "kinetics400", "arid", "msvd", "weizmann")
+MOVING = ("ucf101/val", "kinetics400", "arid", "msvd", "weizmann")
 
-with tempfile.TemporaryDirectory() as place:
-    gallery, queries = Path(place) / "gallery", Path(place) / "queries"
-    queries.mkdir()
-    for name in SETS:
-        shutil.copytree(VIDEO / name, gallery / name)
-    files, sources = sorted(gallery.rglob("*.mp4")), []
-    # The queries get names that give nothing away.
-    for path in sorted(path for path in (VIDEO / "originals").rglob("*.*") if path.suffix != ".tsv"):
-        shutil.copy(path, queries / f"{len(sources)}{path.suffix}")
-        sources.append(
-            next((f for f in files if f.stem == path.stem and ("arid" not in f.parts or "train" in f.parts)), None)
-        )
-    real = sum(map(bool, sources))
-    for path in rng.sample(files, 100):
-        length = len(tercet.read_clip(path, fps=4).frames) / 4
-        picture = f"fps={rng.choice([15, 24, 30])},scale=-2:{rng.choice([72, 96, 180])}"
-        trim = ("-ss", rng.uniform(0, 0.3) * length, "-t", rng.uniform(0.5, 0.7) * length)
-        ffmpeg(
-            "-i", path, *trim, "-an", "-vf", picture, "-crf", rng.choice([23, 28, 32]), queries / f"{len(sources)}.mp4"
-        )
-        sources.append(path)
+
+def copy_of(path: Path, target: Path) -> None:
+    length = len(tercet.read_clip(path, fps=4).frames) / 4
+    picture = f"fps={rng.choice([15, 24, 30])},scale=-2:{rng.choice([72, 96, 180])}"
+    trim = ("-ss", rng.uniform(0, 0.3) * length, "-t", rng.uniform(0.5, 0.7) * length)
+    ffmpeg("-i", path, *trim, "-an", "-vf", picture, "-crf", rng.choice([23, 28, 32]), target)
+
+
+def report(title: str, queries: Path, gallery: Path, sources: list[Path | None]) -> set[int]:
+    """Query number N is a copy of `sources[N]`, or of nothing. Returns those that were found."""
     found, wrong = set(), []
     for pair in tercet.check(queries, duplicates=gallery)["duplicates"]:
         number, other = int(Path(pair["path"]).stem), gallery / pair["other"]
-        if other == sources[number]:
+        source = sources[number]
+        if other == source:
             found.add(number)
-        elif not (sources[number] and other.name.startswith("v_") and other.name[:-8] == sources[number].name[:-8]):
-            wrong.append((sources[number] and str(sources[number].relative_to(gallery)), pair["other"]))
-    missed = [str(path.relative_to(gallery)) for number, path in enumerate(sources) if path and number not in found]
-    print(f"Among {len(files)} files: {sum(number < len(sources) - 100 for number in found)} of {real} originals.")
-    print(f"Recall {len(found) / (real + 100):.3f}, precision {len(found) / (len(found) + len(wrong)):.3f}.")
-    print(f"Missed: {missed}\nWrong: {wrong}")
+        elif not (source and other.name.startswith("v_") and other.name[:-8] == source.name[:-8]):
+            wrong.append((source and source.name, other.name))
+    missed = [path.name for number, path in enumerate(sources) if path and number not in found]
+    recall, precision = len(found) / (len(found) + len(missed)), len(found) / (len(found) + len(wrong))
+    print(f"{title}: recall {recall:.3f}, precision {precision:.3f}.\n  Missed: {missed}\n  Wrong: {wrong}")
+    return found
+
+
+def everyday(queries: Path, gallery: Path) -> None:
+    for name in MOVING:
+        shutil.copytree(VIDEO / name, gallery / name)
+    files = sorted(gallery.rglob("*.mp4"))
+    by_name = {file.stem: file for file in reversed(files) if "arid" not in file.parts or "train" in file.parts}
+    originals = sorted(path for path in (VIDEO / "originals").rglob("*.*") if path.suffix != ".tsv")
+    for number, path in enumerate(originals):  # under names that give nothing away
+        shutil.copy(path, queries / f"{number}{path.suffix}")
+    real, copied = [by_name.get(path.stem) for path in originals], rng.sample(files, 100)
+    for number, path in enumerate(copied, len(real)):
+        copy_of(path, queries / f"{number}.mp4")
+    found = report(f"{len(files)} everyday clips", queries, gallery, [*real, *copied])
+    print(f"  Real originals: {sum(number < len(real) for number in found)} of {sum(map(bool, real))}.")
+
+
+def fixed_camera(queries: Path, gallery: Path) -> None:
+    """Speakers who sit still and say single words. Half of the clips are the gallery, the other half is new to it."""
+    clips = sorted((VIDEO / "lips").rglob("*.mp4"))
+    rng.shuffle(clips)
+    known, new = clips[: len(clips) // 2], clips[len(clips) // 2 :]
+    files = [Path(shutil.copy(path, gallery / f"{number}.mp4")) for number, path in enumerate(known)]
+    for number, path in enumerate(new):
+        shutil.copy(path, queries / f"{number}.mp4")
+    copied = rng.sample(files, 50)
+    for number, path in enumerate(copied, len(new)):
+        ffmpeg("-i", path, "-an", "-crf", rng.choice([23, 28]), queries / f"{number}.mp4")
+    report(f"{len(files)} clips of fixed cameras", queries, gallery, [None] * len(new) + [*copied])
+
+
+if __name__ == "__main__":
+    for part in (everyday, fixed_camera):
+        with tempfile.TemporaryDirectory() as one, tempfile.TemporaryDirectory() as other:
+            part(Path(one), Path(other))

@@ -3,8 +3,8 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import DATA, QUICK, needs_samples, write_media
-from PIL import Image
+from helpers import DATA, QUICK, needs_samples, tone, write_media
+from PIL import Image, ImageDraw
 
 import tercet
 from tercet.data.duplicates import _Index, source_id
@@ -44,6 +44,29 @@ def test_one_fixed_camera_does_not_make_clips_duplicates(tmp_path, size):
     assert list(pairs(tmp_path, tmp_path)) == [("again.mp4", "low.mp4")]
 
 
+def test_long_recordings_that_differ_in_one_second_are_not_the_same(tmp_path):
+    for hz in (440, 880):
+        write_media(tmp_path / f"{hz}.wav", sound=np.concatenate([tone(73, level=0), tone(1, hz=hz), tone(76, level=0)]))
+    assert pairs(tmp_path, tmp_path) == {}
+
+
+def test_pictures_that_differ_in_a_small_thing_or_in_colour_are_not_the_same(tmp_path):
+    scene = Image.fromarray(np.random.default_rng(0).integers(256, size=(9, 12, 3), dtype=np.uint8)).resize((640, 480))
+    scene.save(tmp_path / "20240517_08_15_30.jpg")
+    scene.resize((320, 240)).save(tmp_path / "smaller.jpg", quality=70)
+    ImageDraw.Draw(scene).ellipse((300, 300, 380, 360), "saddlebrown")
+    scene.save(tmp_path / "20240517_08_40_55.jpg")
+    for colour in ("red", "green", "blue"):
+        ImageDraw.Draw(shape := Image.new("RGB", (96, 96), "white")).rectangle((20, 30, 60, 80), colour)
+        shape.save(tmp_path / f"{colour}.png")
+    assert list(pairs(tmp_path, tmp_path)) == [("20240517_08_15_30.jpg", "smaller.jpg")]
+
+
+@needs_samples
+def test_different_words_from_one_mouth_are_not_the_same():
+    assert pairs(DATA / "video/lips/val", DATA / "video/lips/val") == {}
+
+
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
@@ -51,6 +74,7 @@ def test_one_fixed_camera_does_not_make_clips_duplicates(tmp_path, size):
         ("W_BXQn8KFc4_000010_000020.mp4", "W_BXQn8KFc4"),
         ("v_Archery_g01_c02.avi", "v_Archery_g01"),
         *((f"{name}.mp4", "") for name in ("Stand_10_10", "video_00004", "IMG_2024010", "myHoliday04", "cam1A_00010")),
+        ("20240517_08_15_30.mp4", ""),
     ],
 )
 def test_source_ids(name, expected):

@@ -89,7 +89,7 @@ def test_it_resumes_and_then_does_only_what_changed(run, own_scenes, tmp_path, m
     shutil.copy(own_scenes / "train/fan/fan-001.mp4", data / "new.mp4")
     (data / "tram/tram-006.mp4").unlink()
     data = data.rename(tmp_path / "moved")
-    assert embed(run, data, out, window=1)["embedded"] == 2
+    assert embed(run, data, out, window=1, prune=True)["embedded"] == 2
     embed(run, data, tmp_path / "fresh.parquet", window=1)
     kept, fresh = (
         sorted(rows(path), key=lambda row: list(row.values())[:3]) for path in (out, tmp_path / "fresh.parquet")
@@ -103,7 +103,6 @@ def test_another_index_is_never_overwritten(index, run, joint_run, scenes):
         ((run, scenes / "train"), {}, "another model"),
         ((joint_run, scenes / "train"), {"window": 1}, "another --window"),
         ((joint_run, scenes / "val"), {}, "other data"),
-        ((joint_run, scenes / "train/fan"), {}, "25 of its 30 files"),
     ):
         with pytest.raises(TercetError, match=message):
             embed(*arguments, index, **options)
@@ -173,7 +172,7 @@ def test_a_handful_of_examples_labels_the_rest(joint_run, own_scenes, tmp_path):
     files = tercet.tag(tmp_path / "probe", data, top=1, out=tmp_path / "tags.csv", workers=0)["files"]
     assert np.mean([f["path"].startswith(f["labels"][0]["label"][1:]) for f in files if f["path"][0] in "bs"]) > 0.7
     assert ",'=ball," in (tmp_path / "tags.csv").read_text()
-    with pytest.raises(TercetError, match="not an earlier table"):
+    with pytest.raises(TercetError, match="no receipt"):
         tercet.tag(tmp_path / "probe", data, out=tmp_path / "few.csv")
 
 

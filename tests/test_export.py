@@ -75,7 +75,7 @@ def test_a_folder_has_every_encoder_and_a_card_without_paths(joint_run, scenes, 
 def test_nothing_wrong_is_kept_and_nothing_of_the_users_is_replaced(run, tmp_path, monkeypatch):
     with pytest.raises(TercetError, match="Use --format onnx"):
         tercet.export(run, tmp_path / "out", format="timm")
-    with pytest.raises(TercetError, match="not an earlier export"):
+    with pytest.raises(TercetError, match="earlier export"):
         tercet.export(run, run)
     monkeypatch.setattr(exporting, "TOLERANCE", 0)
     with pytest.raises(TercetError, match="differs from PyTorch"):

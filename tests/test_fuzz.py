@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from tercet import TercetError
 from tercet.data.captions import open_captions
 from tercet.data.catalog import open_catalog
+from tercet.data.splits import roles_in
 from tercet.recipes.loading import load_recipe
 from tercet.studies.design import cells_of, load_design
 
@@ -51,7 +52,7 @@ def read(path):
     if path.name.startswith(("captions", "testing", "descriptions")):
         return open_captions(path.parent, None)
     catalog = open_catalog(path.parent)
-    assert catalog.roles("held-out")
+    assert roles_in(catalog, "held-out")
     return catalog
 
 

@@ -19,9 +19,9 @@ from tercet.data.corpus import Store
 from tercet.data.items import Item
 from tercet.data.loader import Augmenter
 from tercet.data.names import readable
+from tercet.data.pieces import random_clips
 from tercet.data.sampling import Draw, item_at
 from tercet.data.scanning import scan
-from tercet.data.splitting import random_clips
 from tercet.inference.teachers import CachedLessons, Teacher
 from tercet.inference.words import embed_words
 from tercet.methods import build_method

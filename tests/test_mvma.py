@@ -190,7 +190,7 @@ def test_all_four_pipelines_run_on_clips_and_resume_exactly(scenes, tmp_path):
 
 def test_a_large_jpeg_is_decoded_at_a_reduced_size(tmp_path):
     Image.fromarray(np.zeros((3000, 4000, 3), np.uint8)).save(tmp_path / "a.jpg")
-    assert open_still(tmp_path / "a.jpg", 0.2).size == (1000, 750)
+    assert open_still(tmp_path / "a.jpg", scale=0.2).size == (1000, 750)
 
 
 @pytest.mark.parametrize(

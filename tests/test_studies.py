@@ -8,6 +8,7 @@ from helpers import small_mufi
 import tercet
 from tercet import TercetError
 from tercet.data.catalog import open_catalog
+from tercet.data.splits import roles_in
 from tercet.methods import build_method
 from tercet.recipes.evaluation import load_evaluation
 from tercet.recipes.loading import load_recipe
@@ -50,7 +51,7 @@ def test_a_study_makes_one_table_resumes_and_never_sees_the_test_files(scenes, t
 
 def test_the_held_out_split_takes_whole_sources_from_the_training_part(scenes):
     catalog = open_catalog(scenes)
-    roles = list(zip(catalog.roles("1"), catalog.roles("held-out"), strict=True))
+    roles = list(zip(roles_in(catalog, "1"), roles_in(catalog, "held-out"), strict=True))
     assert [roles.count(pair) for pair in [("train", "train"), ("train", "val"), ("val", "unused")]] == [18, 12, 12]
 
 

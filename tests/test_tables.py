@@ -4,6 +4,7 @@ import contextlib
 import math
 
 import pytest
+import xlsxwriter
 from helpers import touch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,7 +12,8 @@ from hypothesis import strategies as st
 from tercet import TercetError
 from tercet.data.catalog import open_catalog
 from tercet.data.items import Item
-from tercet.data.splitting import held_out
+from tercet.data.splits import held_out
+from tercet.runtime.storage import csv_text
 
 CLEAN = "path,label,split,start,end\ncats/a.mp4,cat,train,0,1.5\ndogs/é b.mp4,dog,test,62,\n"
 EXPECTED = [("cats/a.mp4", ("cat",), ("train",), 0, 1.5), ("dogs/é b.mp4", ("dog",), ("test",), 62, math.inf)]
@@ -73,9 +75,49 @@ def test_what_is_ambiguous_names_its_cause(read, text, message):
         read(text)
 
 
-def test_other_encodings_are_named(read):
-    with pytest.raises(TercetError, match="CSV UTF-8"):
-        read(CLEAN, "cp1252")
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_the_encodings_that_excel_writes(read, encoding):
+    assert facts(read(CLEAN, encoding)) == EXPECTED
+
+
+def test_a_workbook(read, tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "labels.xlsx") as book:
+        book.add_worksheet("Notes").write(0, 0, "Collected in May")
+        sheet = book.add_worksheet()
+        rows = [["Labels"], [], CLEAN.split()[0].split(","), ["cats/a.mp4", "cat", "train", 0, 1.5]]
+        for number, cells in enumerate([*rows, ["dogs/é b.mp4", "dog", "test", 62]]):
+            sheet.write_row(number, 0, cells)
+    assert facts(open_catalog(tmp_path / "data", tmp_path / "labels.xlsx")) == EXPECTED
+
+
+def test_an_open_quote_in_an_unused_column_swallows_no_rows(read):
+    with pytest.raises(TercetError, match=r"line 2: .* quotation mark"):
+        read('path,label,note\ncats/a.mp4,cat,"5 inches\ndogs/é b.mp4,dog,\n')
+    assert len(read('path,label,note\ncats/a.mp4,cat,"two\nlines"\n').items[0].labels) == 1
+
+
+def test_a_row_with_an_empty_label_is_a_negative(read):
+    assert [item.labels for item in read("path,label\na.mp4,cat\né b.mp4,\n").items] == [("cat",), ("(none)",)]
+
+
+def test_a_raven_selection_table(tmp_path):
+    header = "Selection,View,Channel,Begin Time (s),End Time (s),Low Freq (Hz),High Freq (Hz),Annotation"
+    rows = [f"1,{view} 1,1,12.5,14.25,200,4000,wren" for view in ("Waveform", "Spectrogram")]
+    table = touch(tmp_path, "dawn.wav") / "dawn.Table.1.selections.txt"
+    table.write_text("\n".join([header, *rows]).replace(",", "\t"))
+    assert facts(open_catalog(tmp_path, table)) == [("dawn.wav", ("wren",), ("train",), 12.5, 14.25)]
+
+
+@given(st.text("'-=+@ a", max_size=5).map(lambda start: start.strip() + "neg.jpg"))
+def test_names_that_tercet_guards_against_spreadsheets_read_back(tmp_path_factory, name):
+    folder = touch(tmp_path_factory.mktemp("data"), name)
+    (folder / "labels.csv").write_text(csv_text([{"path": name, "label": "=cat"}]))
+    assert [(item.path, item.labels) for item in open_catalog(folder).items] == [(name, ("=cat",))]
+
+
+def test_a_network_drives_own_folders_are_no_classes(tmp_path):
+    touch(tmp_path, "cat/a.jpg", "dog/b.jpg", "#recycle/cat/c.jpg", "cat/@eaDir/a.jpg/thumb.jpg", "$RECYCLE.BIN/d.jpg")
+    assert [item.path for item in open_catalog(tmp_path).items] == ["cat/a.jpg", "dog/b.jpg"]
 
 
 def test_several_labels_folds_groups_and_missing_files(read, capsys):

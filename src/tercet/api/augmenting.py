@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from tercet.api.arguments import PathLike, check_workers, new_file, requested_recipe
-from tercet.api.footage import training_footage
+from tercet.api.footage import scanned, training_footage
 from tercet.data.catalog import existing, open_catalog
 from tercet.data.corpus import Corpus
 from tercet.data.inputs import fit_inputs
@@ -18,8 +18,8 @@ from tercet.evaluation.policy_search import search
 from tercet.recipes.loading import Overrides
 from tercet.reporting import sheets
 from tercet.runtime.hardware import pick_device
+from tercet.runtime.outputs import Output
 from tercet.runtime.pool import one_pool
-from tercet.runtime.storage import write_text
 from tercet.train.sizing import auto_size
 
 
@@ -34,19 +34,19 @@ def preview(
     set: Overrides = (),
 ) -> dict[str, Any]:
     """Draw the views that a recipe makes of one file, a row per draw."""
-    source, sheet = existing(file), sheets.replaceable(new_file(out, sheets.SUFFIXES))
+    source, sheet = existing(file), Output(new_file(out, sheets.SUFFIXES), "preview").checked()
     if not 1 <= rows <= 64:
         raise TercetError("--rows must be from 1 to 64.")
-    scanned = scan(source.parent, [Item(source.name)], remember=False)
+    found = scan(source.parent, [Item(source.name)], remember=False)
     options = {"train.batch_size": max(rows, 2), "train.accumulate": 1, "seed": seed}
-    settings = fit_inputs(requested_recipe(recipe, size, set, "paper", scanned, options), scanned)
-    items, skipped = usable(scanned, settings.modalities, stills=True)
+    settings = fit_inputs(requested_recipe(recipe, size, set, "paper", found, options), found)
+    items, skipped = usable(found, settings.modalities, stills=True)
     if skipped:
         raise TercetError(f"Cannot preview {file}: {skipped[0].cause}.")
     batch = next(Loader(settings, Corpus(source.parent, items), torch.device("cpu"), 0).batches())
     views = sheets.views_of(settings, batch)
     sheets.save(sheets.contact_sheet([view[:rows] for view in views]), sheet)
-    return {"out": str(sheet), "recipe": settings.name, "views": len(views), "rows": rows}
+    return {"out": str(sheet.path), "recipe": settings.name, "views": len(views), "rows": rows}
 
 
 @one_pool()
@@ -69,22 +69,20 @@ def find_policy(
     if min(folds, trials, keep) < 1:
         raise TercetError("--folds, --trials and --keep must be at least 1.")
     catalog, where, path = open_catalog(data, labels), pick_device(device), new_file(out)
-    if path.exists():
-        raise TercetError(f"{path} exists. Give --out another name.")
     recipe = requested_recipe(
         "supervised-pictures", size, set, auto_size(where, len(catalog.items)), catalog.items, {"seed": seed}
     )
-    footage = training_footage(catalog, recipe, workers)
+    output = Output(path, "find-policy", catalog.root, recipe, folds, trials, keep).checked()
+    footage = training_footage(scanned(catalog, workers), recipe)
     policy, losses = search(footage.recipe, catalog.root, footage.items, folds, trials, keep, where, workers)
     about = {
-        "data": catalog.root.name,
         "pictures": len(footage.items),
         "size": recipe.size,
         "folds": folds,
         "trials": trials,
     }
     lines = ",\n".join(f"  {json.dumps(sub_policy)}" for sub_policy in policy)
-    write_text(
-        path, f'{{\n "format_version": 1,\n "search": {json.dumps(about)},\n "sub_policies": [\n{lines}\n ]\n}}\n'
+    output.write_text(
+        f'{{\n "format_version": 1,\n "search": {json.dumps(about)},\n "sub_policies": [\n{lines}\n ]\n}}\n'
     )
     return {"out": str(path), "sub_policies": len(policy), "losses": losses}

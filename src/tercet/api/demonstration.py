@@ -8,7 +8,7 @@ from tercet.api.reports import report
 from tercet.api.scoring import evaluate
 from tercet.api.training import pretrain
 from tercet.data.catalog import open_catalog
-from tercet.data.items import TRAIN
+from tercet.data.splits import FIRST, scored_parts
 from tercet.runtime.console import say
 from tercet.runtime.pool import one_pool
 from tercet.runtime.storage import cache_folder, digest
@@ -30,7 +30,7 @@ def demo(
     result = pretrain(data, out or Path("runs") / name, size="tiny", minutes=minutes, report=False, device=device)
     # Without a labelled test part, the verdict's held-out files are the only fair ones to score on.
     catalog = open_catalog(data)
-    tested = any(item.labels and item.roles[0] != TRAIN for item in catalog.items)
+    _, tested = scored_parts(catalog, FIRST)[FIRST]
     modalities = result["modalities"] if tested else []
     scores = {m: evaluate(result["run"], data, modality=m, split=catalog.splits[0], device=device) for m in modalities}
     return {**result, "data": str(data), "knn": scores, "report": report(result["run"], device=device)["out"]}

@@ -15,21 +15,23 @@ from torch import Tensor
 
 from tercet.api.arguments import PathLike, check_workers, new_file
 from tercet.api.launching import on_every_device
-from tercet.data.catalog import all_media
+from tercet.data.catalog import absolute, all_media
 from tercet.data.items import Skipped, causes, skips, tell_skipped
+from tercet.data.ranges import ranges_of
 from tercet.data.scanning import scan
 from tercet.errors import TercetError
 from tercet.inference.encoder import pick_modality
-from tercet.inference.index import column_of, places_of, schema_of
-from tercet.inference.indexing import IndexWriter, name_of, version_of
+from tercet.inference.index import column_of, name_of, places_of, references, schema_of, version_of
+from tercet.inference.indexing import IndexWriter
 from tercet.inference.streaming import stream
 from tercet.inference.stretches import Stretch, cells, stretches, tracks, why_not
+from tercet.inference.updating import Update, rooting
 from tercet.methods.base import BACKBONE, Method
 from tercet.models.folding import folded
 from tercet.recipes.settings import Recipe
 from tercet.runs import model_file
 from tercet.runtime import ranks
-from tercet.runtime.console import Bar, progress, say
+from tercet.runtime.console import Bar, progress
 from tercet.runtime.hardware import pick_device
 from tercet.runtime.storage import cache_folder, digest
 
@@ -44,60 +46,69 @@ def embed(
     *,
     window: float | None = None,
     modality: str | None = None,
+    prune: bool = False,
     workers: int | None = None,
     device: str | None = None,
 ) -> dict[str, Any]:
     """A row for each file's picture and sound; or, with `window`, for every so many seconds of them.
 
-    The same call again resumes, and does only the files that are new or changed.
+    The same call again resumes, and does only the files that are new or changed. The rows of files that are no longer
+    there stay, unless you `prune` them.
     """
     check_workers(workers)
     if window is not None and not _SHORTEST_WINDOW <= window < math.inf:
         raise TercetError(f"--window must be at least {_SHORTEST_WINDOW} seconds.")
-    stored, catalog, path, where = (
-        model_file.read(run),
-        all_media(data),
-        new_file(out, [".parquet"]),
-        pick_device(device),
-    )
+    stored, catalog = model_file.read(run), all_media(data)
+    path, where = new_file(out, [".parquet"]), pick_device(device)
     model = model_file.unpack(stored)
     recipe, method = model.recipe, folded(model.method).to(where)
     modalities = list(recipe.modalities) if modality in (None, "both") else [pick_modality(recipe, modality)]
     spaces = [BACKBONE, *method.spaces()]
-    about = {"model": stored.identity, "recipe": recipe.name, "window": window, "modalities": modalities}
-    about |= {"run": places_of(stored.path.absolute(), path), "data": places_of(catalog.root, path)}
+    job = {"model": stored.identity, "window": window, "modalities": modalities}
     with ExitStack() as stack:
         ranks.first(lambda: _lock(stack, path))
-        writer = ranks.first(lambda: IndexWriter(path, schema_of(spaces, about), about))
-        items = scan(catalog.root, catalog.items, workers)
-        skipped = {item.path: why_not(item, modalities) for item in items if not tracks(item, modalities)}
-        if not (files := {(name_of(item), version_of(item)): item for item in items if item.path not in skipped}):
+        writer = ranks.first(lambda: IndexWriter(path, job))
+        ranges = {**model.ranges, **writer.old_about.get("ranges", {})}
+        scanned = scan(catalog.root, catalog.items, workers, ranges=ranges)
+        skipped = {item.path: why_not(item, modalities) for item in scanned if not tracks(item, modalities)}
+        if not (items := [item for item in scanned if item.path not in skipped]):
             raise TercetError(f"Nothing in {data} can be embedded: {causes([Skipped(*s) for s in skipped.items()])}.")
-        expected = {file: len(tracks(item, modalities)) * len(cells(item, window)) for file, item in files.items()}
-        dropped, done = ranks.first(lambda: (writer.dropped(files), writer.rows_done()))
-        todo = [file for file in files if done[file] < expected[file]]
-        if done:
-            say(f"{len(files) - len(todo)} files are embedded already, {len(todo)} are not, and {dropped} have gone.")
+
+        old_roots = places_of("data", writer.old_about, path) if writer.old else []
+        root, new_prefix, old_prefix = ranks.first(lambda: rooting(catalog.root, items, writer.old, old_roots, path))
+        items = [item._replace(path=new_prefix + item.path) for item in items]
+        old = {(old_prefix + name, version): count for (name, version), count in writer.old.items()}
+        update = Update(items, lambda item: len(tracks(item, modalities)) * len(cells(item, window)), old)
+        about = job | {"recipe": recipe.name, "ranges": {**ranges_of(items), **ranges}}
+        schema = schema_of(spaces, about | references(path, run=absolute(stored.path), data=root))
+
+        todo = update.lacking(items, ranks.first(writer.in_parts))
         wanted = (
             stretch
-            for file in todo
-            for stretch in itertools.islice(
-                stretches(recipe, files[file], tracks(files[file], modalities), window), done[file], None
-            )
+            for item, done in todo
+            for stretch in itertools.islice(stretches(recipe, item, tracks(item, modalities), window), done, None)
         )
-        with progress("Embedding", sum(expected[file] - done[file] for file in todo)) as bar:
-            rows = _rows(recipe, method, modalities, catalog.root, wanted, skipped, bar, where, workers)
+        with progress("Embedding", sum(update.expected[version_of(item)] - done for item, done in todo)) as bar:
+            rows = _rows(recipe, method, modalities, root, wanted, skipped, bar, where, workers)
             if ranks.rank() == 0:
-                writer.add(rows)
+                writer.add(rows, schema)
             deque(rows, 0)  # the other ranks only lend a hand
-        count = ranks.first(lambda: writer.close(expected))
+
+        from_old, from_parts = update.sources(ranks.first(writer.in_parts))
+        written = {name for files in (*from_old.values(), *from_parts.values()) for name, _ in files}
+        absent = update.absent(root, written)
+        dropped = {file for file in absent if prune and (root / file[0]).is_relative_to(absolute(data))}
+        for file in set(absent) - dropped:
+            from_old.setdefault(file, []).append(file)
+        count = ranks.first(lambda: writer.close(schema, from_old, from_parts, old_prefix))
     tell_skipped([Skipped(*entry) for entry in skipped.items()])
     return {
         "out": str(path),
         "rows": count,
-        "files": len(catalog.items) - len(skipped),
-        "embedded": sum(files[file].path not in skipped for file in todo),
-        "dropped": dropped,
+        "files": len(written) + len(absent) - len(dropped),
+        "embedded": sum(name_of(item) in written for item, _ in todo),
+        "absent": len(absent) - len(dropped),
+        "dropped": len(dropped),
         "columns": [column_of(space) for space in spaces],
         **skips(skipped.items()),
     }

@@ -29,7 +29,7 @@ from tercet.recipes.settings import Recipe
 from tercet.reporting import sheets
 from tercet.runs.model_file import load_model
 from tercet.runtime.hardware import pick_device
-from tercet.runtime.storage import atomic
+from tercet.runtime.outputs import Output
 
 _COLUMNS, _SHOWN, _FPS, _WINDOWS_PER_SECOND, _LONGEST = 5, 224, 16, 2, 60
 _VIDEOS = (".mp4", ".webm")
@@ -48,8 +48,9 @@ def explain(
 ) -> dict[str, Any]:
     """`out` is a .png or .jpg, or an .mp4 or .webm. By default `kind` is the first that is possible."""
     model, source_path, where = load_model(run), existing(file), pick_device(device)
-    path = sheets.replaceable(new_file(out, [*sheets.SUFFIXES, *_VIDEOS]))
-    [item] = scan(Path(), [Item(str(source_path))], remember=False)
+    path = new_file(out, [*sheets.SUFFIXES, *_VIDEOS])
+    output = Output(path, "explain").checked()
+    [item] = scan(Path(), [Item(str(source_path))], remember=False, ranges=model.ranges)
     name = pick_modality(model.recipe, modality or next(iter(tracks(item, model.recipe.modalities)), None))
     if not tracks(item, [name]):
         raise MediaError(f"Cannot explain {file}: {why_not(item, [name])}.")
@@ -72,7 +73,7 @@ def explain(
         found = heats(model, kind, name, inputs)
         if moving:
             sound = source.sound(round(start * 16000), round(length * 16000), 16000) if item.info.has_track else None
-            with atomic(path) as scratch:
+            with output.writing() as scratch:
                 write_clip(str(scratch), path.suffix.lower()[1:], _frames(source, item, found), _FPS, sound)
         else:
             shown = _shown(source, item, centres) if name == "video" else sheets.spectrograms(inputs["audio"], _SHOWN)
@@ -80,7 +81,7 @@ def explain(
             rows = [
                 (heat.title, [sheets.overlay(*pair) for pair in zip(shown, heat.maps, strict=True)]) for heat in found
             ]
-            sheets.save(sheets.titled_rows([plain, *rows]), path)
+            sheets.save(sheets.titled_rows([plain, *rows]), output)
     return {"out": str(path), "kind": kind, "modality": name, "titles": [heat.title for heat in found]}
 
 

@@ -5,12 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from tercet.api.arguments import PathLike, new_file
+from tercet.data.catalog import absolute
 from tercet.errors import TercetError, suggest
 from tercet.inference.encoder import pick_modality
 from tercet.inference.exporting import write_onnx, write_timm
-from tercet.reporting.card import MARK, model_card
+from tercet.reporting.card import model_card
 from tercet.runs import model_file
 from tercet.runs.folder import RunFolder
+from tercet.runtime.outputs import Output
+from tercet.runtime.places import way_to
 
 _FORMATS = ("onnx", "timm")
 
@@ -24,12 +27,11 @@ def export(run: PathLike, out: PathLike, *, format: str = "onnx", modality: str 
     every = modality in (None, "both") and format == "onnx" and not single
     modalities = model.recipe.modalities if every else [pick_modality(model.recipe, modality)]
     card = path.with_suffix(".md") if single else path / "README.md"
-    taken = path.exists() or card.exists() if single else path.exists() and (path.is_file() or any(path.iterdir()))
-    if taken and not (card.is_file() and MARK.encode() in card.read_bytes()):
-        raise TercetError(
-            f"{card if single and card.exists() else path} exists, and is not an earlier export. "
-            "Give --out another name."
-        )
+    # A run that was trained further may replace its export. Another run's export may be all that is left of it.
+    job = ("export", way_to(absolute(stored.path), card.parent) or absolute(stored.path))
+    if not single and path.is_file():
+        raise TercetError(f"{path} is a file. Give --out a folder.")
+    Output(card, *job).checked()
     names = {f"{each}.onnx" for each in modalities} if format == "onnx" else {model_file.NAME}
     for other in () if single else {"video.onnx", "audio.onnx", model_file.NAME} - names:
         if (path / other).exists():  # it would pass for a part of this model
@@ -46,8 +48,9 @@ def export(run: PathLike, out: PathLike, *, format: str = "onnx", modality: str 
             model_card(model, folder, format, encoders), encoding="utf-8", errors="replace"
         )
         card.parent.mkdir(exist_ok=True)
-        files = [
-            str(file.replace(card.parent / file.name))
-            for file in sorted(scratch.iterdir(), key=lambda f: f.suffix != ".md")
-        ]
-    return {"out": str(path), "format": format, "files": files, "encoders": encoders}
+        files = sorted(scratch.iterdir(), key=lambda file: file.suffix != ".md")
+        outputs = [Output(card.parent / file.name, *job).checked() for file in files]
+        for made, output in zip(files, outputs, strict=True):
+            with output.writing() as target:
+                made.replace(target)
+    return {"out": str(path), "format": format, "files": [str(output.path) for output in outputs], "encoders": encoders}

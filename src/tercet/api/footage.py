@@ -1,10 +1,9 @@
 """From a user's folder to training data: `pack` and `batches`, and what `pretrain` shares with them."""
 
-import os
+import dataclasses
 import shutil
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
+from collections import Counter
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from tercet.api.arguments import PathLike, check_workers, requested_recipe
@@ -12,13 +11,14 @@ from tercet.api.launching import on_every_device
 from tercet.data.catalog import absolute, open_catalog
 from tercet.data.codec import Format
 from tercet.data.corpus import Corpus
-from tercet.data.folders import role_of
 from tercet.data.inputs import fit_inputs, with_classes
-from tercet.data.items import FIRST, TEST, TRAIN, VAL, Catalog, Item, Skipped, causes, skips, tell_skipped, usable
+from tercet.data.items import TEST, TRAIN, VAL, Catalog, Item, Skipped, causes, skips, tell_skipped, usable
 from tercet.data.loader import Batch, Loader
 from tercet.data.packing import build_pack, describe_pack, list_packs, pack_if_it_pays
+from tercet.data.pieces import pieces
+from tercet.data.ranges import Ranges
 from tercet.data.scanning import scan
-from tercet.data.splitting import pieces
+from tercet.data.splits import overlapping, pretraining_roles
 from tercet.errors import TercetError
 from tercet.recipes.loading import Overrides
 from tercet.recipes.settings import Recipe
@@ -35,34 +35,18 @@ class Footage(NamedTuple):
     skipped: list[Skipped]
 
 
-def _roles(catalog: Catalog, split: str | int | None) -> list[str]:
-    """Whatever a list says, a folder named val or test is never pretrained on."""
-    roles = catalog.roles(FIRST if split is None else str(split))
-    if catalog.layout == "folders":  # whose roles are those of its folders already
-        return roles
-    pairs = zip(catalog.items, roles, strict=True)
-    return [role_of(i.path) if role == TRAIN and not os.path.isabs(i.path) else role for i, role in pairs]  # noqa: PTH117
+def scanned(catalog: Catalog, workers: int | None, ranges: Ranges | None = None) -> Catalog:
+    """Whole, since copies and the range of deep pictures span its parts."""
+    return dataclasses.replace(catalog, items=scan(catalog.root, catalog.items, workers, ranges=ranges))
 
 
-def evaluation_files(
-    catalog: Catalog, split: str | int | None, workers: int | None, or_all: bool = False
-) -> tuple[Path, list[Item]]:
-    """The folder, and its scanned validation and test items. With `or_all`, every item if it has no such part."""
-    items = [item for item, role in zip(catalog.items, _roles(catalog, split), strict=True) if role in (VAL, TEST)]
-    items = items or catalog.items * or_all
-    return catalog.root, scan(catalog.root, items, workers) if items else []
+def evaluation_files(catalog: Catalog, split: str | int | None) -> list[Item]:
+    roles = pretraining_roles(catalog, split)
+    return [item for item, role in zip(catalog.items, roles, strict=True) if role in (VAL, TEST)]
 
 
-def overlapping(reserved: Iterable[Item]) -> Callable[[Item], bool]:
-    """A test for any item that has some of these items' content, as the same file or as a copy."""
-    by_content = defaultdict(list)
-    for item in reserved:
-        by_content[item.fingerprint].append(item)
-    return lambda item: item.fingerprint in by_content and any(map(item.overlaps, by_content[item.fingerprint]))
-
-
-def _training_files(catalog: Catalog, split: str | int | None, workers: int | None) -> list[Item]:
-    counts = Counter(roles := _roles(catalog, split))
+def _training_files(catalog: Catalog, split: str | int | None) -> list[Item]:
+    counts = Counter(roles := pretraining_roles(catalog, split))
     others = ", ".join(f"{count} {role}" for role, count in counts.items() if role != TRAIN)
     if TRAIN not in counts:
         raise TercetError(f"{catalog.root} has no training files, only {others}, which are never trained on.")
@@ -70,20 +54,19 @@ def _training_files(catalog: Catalog, split: str | int | None, workers: int | No
         say(f"Split found: {counts[TRAIN]} train, {others}. Only train is used.")
     else:
         say(f"No split found: all {len(roles)} files are for training.")
-    return scan(catalog.root, [item for item, role in zip(catalog.items, roles, strict=True) if role == TRAIN], workers)
+    return [item for item, role in zip(catalog.items, roles, strict=True) if role == TRAIN]
 
 
 def training_footage(
     catalog: Catalog,
     recipe: Recipe,
-    workers: int | None,
     split: str | int | None = None,
     alone: bool = True,
     is_reserved: Callable[[Item], bool] | None = None,
 ) -> Footage:
-    """The usable files of the training part. Unless the dataset is `alone`, it has no say in the recipe's inputs."""
-    items = _training_files(catalog, split, workers)
-    is_reserved = is_reserved or overlapping(evaluation_files(catalog, split, workers)[1])
+    """A scanned catalog's usable training files. Unless it is `alone`, it has no say in the recipe's inputs."""
+    items = _training_files(catalog, split)
+    is_reserved = is_reserved or overlapping(evaluation_files(catalog, split))
     recipe = fit_inputs(recipe, items) if alone else recipe
     items, skipped = usable(items, recipe.modalities, recipe.takes_stills, recipe.method.takes_either)
     skipped += [
@@ -128,7 +111,8 @@ def pack(
         raise TercetError("Give the folder to pack, or --list or --clear.")
     catalog = open_catalog(data)
     auto = auto_size(pick_device(device), len(catalog.items))
-    footage = training_footage(catalog, requested_recipe(recipe, size, set, auto, catalog.items), workers)
+    requested = requested_recipe(recipe, size, set, auto, catalog.items)
+    footage = training_footage(scanned(catalog, workers), requested)
     if (shards := build_pack(catalog.root, footage.items, Format.of(footage.recipe), workers)) is None:
         say("Pictures are quick to read as they are, so there is nothing to pack.")
     packs = [describe_pack(shards.folder)] if shards else []
@@ -156,7 +140,8 @@ def batches(
     catalog, where = open_catalog(data), pick_device(device)
     settings = {"train.batch_size": batch_size, "train.accumulate": 1, "seed": seed}
     auto = auto_size(where, len(catalog.items))
-    footage = training_footage(catalog, requested_recipe(recipe, size, set, auto, catalog.items, settings), workers)
+    requested = requested_recipe(recipe, size, set, auto, catalog.items, settings)
+    footage = training_footage(scanned(catalog, workers), requested)
     shards = pack_if_it_pays(catalog.root, footage.items, footage.recipe, workers) if pack else None
     corpus = Corpus(catalog.root, pieces(footage.items, footage.recipe), shards)
     return Loader(footage.recipe, corpus, where, loader_workers(where, workers)).batches()

@@ -1,15 +1,28 @@
 """`check`: which files are usable, and why the others are not."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any
 
 from tercet.api.arguments import PathLike, check_workers, requested_recipe
-from tercet.data.catalog import all_media
+from tercet.data.catalog import all_media, open_catalog
 from tercet.data.duplicates import Originals
 from tercet.data.inputs import fit_inputs
 from tercet.data.items import Item, usable
 from tercet.data.scanning import scan
+from tercet.errors import TercetError
+from tercet.runtime.console import say
 from tercet.runtime.pool import one_pool
+
+
+def _labels(data: PathLike) -> dict[str, dict[str, None]]:
+    """By path, in order. A mistake in a table is said, and does not keep the files from being checked."""
+    labels = defaultdict[str, dict[str, None]](dict)
+    try:
+        for item in open_catalog(data).items:
+            labels[item.path] |= dict.fromkeys(item.labels)
+    except TercetError as error:
+        say(f"The labels cannot be read: {error}")
+    return labels
 
 
 @one_pool()
@@ -26,12 +39,16 @@ def check(
     items = scan(catalog.root, catalog.items, workers)
     settings = fit_inputs(settings, items)
 
+    labels = _labels(data)
+
     def describe(item: Item) -> dict[str, Any]:
         _, skipped = usable([item], settings.modalities, settings.takes_stills, settings.method.takes_either)
         return {
             "path": item.path,
             "status": item.info.status,
             "cause": item.info.cause or "".join(cause for _, cause in skipped),
+            "note": item.info.note,
+            "labels": list(labels.get(item.path, ())),
             "usable": not skipped,
             "duration": item.info.duration,
             "width": item.info.width or None,

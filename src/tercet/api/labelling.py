@@ -1,16 +1,15 @@
 """The commands that put footage into words: `tag` and `caption`."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from tercet.api.arguments import Classes, PathLike, check_workers, new_file
-from tercet.data.catalog import all_media, listed_names
+from tercet.data.catalog import absolute, all_media, listed_names
 from tercet.data.items import Skipped, causes, skips, tell_skipped
 from tercet.data.scanning import scan
 from tercet.errors import TercetError
@@ -18,17 +17,18 @@ from tercet.inference.encoder import Networks, over_files, pick_modality
 from tercet.inference.stretches import WINDOWS
 from tercet.inference.tagging import Tagger
 from tercet.methods.captioner import Captioner
-from tercet.recipes.settings import Recipe
-from tercet.runs.model_file import load_model
+from tercet.runs.model_file import Model, load_model
 from tercet.runtime.hardware import pick_device
+from tercet.runtime.outputs import Output
+from tercet.runtime.places import way_to
 from tercet.runtime.pool import one_pool
-from tercet.runtime.storage import write_csv
+from tercet.runtime.storage import csv_text
 
 _TOGETHER = 32  # files that are described at once
 
 
 def _each_file(
-    recipe: Recipe,
+    model: Model,
     networks: Networks,
     describe: Callable[[list[dict[str, Tensor]]], list[dict[str, Any]]],
     data: PathLike,
@@ -39,8 +39,8 @@ def _each_file(
 ) -> dict[str, Any]:
     check_workers(workers)
     catalog, files, skipped = all_media(data), [], []
-    items = scan(catalog.root, catalog.items, workers)
-    results = over_files(recipe, networks, catalog.root, items, windows, device, workers)
+    items = scan(catalog.root, catalog.items, workers, ranges=model.ranges)
+    results = over_files(model.recipe, networks, catalog.root, items, windows, device, workers)
     for group in itertools.batched(results, _TOGETHER, strict=False):
         read = []
         for item, outputs in group:
@@ -58,16 +58,12 @@ def _each_file(
     return {"root": str(catalog.root), "files": files, **skips(skipped)}
 
 
-def _table_file(out: PathLike | None, columns: Sequence[str]) -> Path | None:
-    """It may replace an earlier table of the same kind, but never the user's own labels."""
-    path = None if out is None else new_file(out, [".csv"])
-    if path and path.exists():
-        with path.open("rb") as file:
-            if file.readline().strip() != ",".join(columns).encode():
-                raise TercetError(
-                    f"{path} exists, and is not an earlier table of this command. Give --out another name."
-                )
-    return path
+def _table_file(out: PathLike | None, command: str, data: PathLike) -> Output | None:
+    """A better model may replace the table of the same files."""
+    if out is None:
+        return None
+    path = new_file(out, [".csv"])
+    return Output(path, command, way_to(absolute(data), path.parent) or absolute(data)).checked()
 
 
 @one_pool()
@@ -84,7 +80,7 @@ def tag(
     device: str | None = None,
 ) -> dict[str, Any]:
     """Each file's `top` labels of every facet, or of the words in `labels`. Scores are probabilities within a facet."""
-    model, where, table = load_model(run), pick_device(device), _table_file(out, ("path", "facet", "tag", "score"))
+    model, where, table = load_model(run), pick_device(device), _table_file(out, "tag", data)
     words = [] if labels is None else list(dict.fromkeys(listed_names(labels)))
     if top < 1 or (labels is not None and not words):
         raise TercetError("--top must be at least 1, and --labels must name at least one label.")
@@ -99,12 +95,14 @@ def tag(
         return [{"labels": tagger.ranked(list(logits.values()), top)} for logits in files]
 
     result = _each_file(
-        recipe, {m: partial(tagger.logits, m) for m in modalities}, describe, data, WINDOWS, where, workers, joint
+        model, {m: partial(tagger.logits, m) for m in modalities}, describe, data, WINDOWS, where, workers, joint
     )
     if table:
         entries = [(file["path"], entry) for file in result["files"] for entry in file["labels"]]
-        write_csv(table, [{"path": p, "facet": e["facet"], "tag": e["label"], "score": e["score"]} for p, e in entries])
-    return result | {"out": table and str(table)}
+        table.write_text(
+            csv_text([{"path": p, "facet": e["facet"], "tag": e["label"], "score": e["score"]} for p, e in entries])
+        )
+    return result | {"out": table and str(table.path)}
 
 
 @one_pool()
@@ -112,7 +110,7 @@ def caption(
     run: PathLike, data: PathLike, *, out: PathLike | None = None, workers: int | None = None, device: str | None = None
 ) -> dict[str, Any]:
     """Describe each video in a sentence. `run` comes from `evaluate(protocol="caption", out=...)`."""
-    model, where, table = load_model(run), pick_device(device), _table_file(out, ("path", "model_caption"))
+    model, where, table = load_model(run), pick_device(device), _table_file(out, "caption", data)
     method, settings = model.method.to(where).eval(), model.recipe.method
     if not isinstance(method, Captioner) or settings.kind != "caption":
         raise TercetError(
@@ -123,9 +121,9 @@ def caption(
         features = torch.stack([outputs["video"].expand(settings.windows, -1) for outputs in files])
         return [{"caption": text} for text in method.describe(features.to(where))]
 
-    result = _each_file(
-        model.recipe, {"video": method.backbone("video")}, describe, data, settings.windows, where, workers
-    )
+    result = _each_file(model, {"video": method.backbone("video")}, describe, data, settings.windows, where, workers)
     if table:
-        write_csv(table, [{"path": file["path"], "model_caption": file["caption"]} for file in result["files"]])
-    return result | {"out": table and str(table)}
+        table.write_text(
+            csv_text([{"path": file["path"], "model_caption": file["caption"]} for file in result["files"]])
+        )
+    return result | {"out": table and str(table.path)}

@@ -10,17 +10,17 @@ import torch
 
 from tercet.api import facets
 from tercet.api.arguments import PathLike
-from tercet.api.footage import evaluation_files, overlapping, training_footage
+from tercet.api.footage import evaluation_files, scanned, training_footage
 from tercet.data.catalog import open_catalog
 from tercet.data.corpus import Corpus, Store
 from tercet.data.duplicates import Originals
 from tercet.data.inputs import fit_inputs
-from tercet.data.items import HELD_OUT, Catalog, Item, Skipped, usable
+from tercet.data.items import Catalog, Item, Skipped, usable
 from tercet.data.loader import Loader
 from tercet.data.packing import pack_if_it_pays
-from tercet.data.splitting import apart, held_out, of_each_class, random_clips
+from tercet.data.pieces import random_clips
+from tercet.data.splits import HELD_OUT, apart, held_out, of_each_class, overlapping, set_aside
 from tercet.errors import TercetError
-from tercet.evaluation.verdict import set_aside
 from tercet.inference.teachers import Teacher
 from tercet.methods import build_method
 from tercet.models.language import pooled_width
@@ -31,6 +31,7 @@ from tercet.runs.model_file import Model
 from tercet.runs.starting import load_init
 from tercet.runtime.console import say
 from tercet.runtime.hardware import loader_workers
+from tercet.runtime.places import relative_name
 from tercet.train.sizing import make_choices, planned_samples
 
 _TRIAL_ITEMS = 50_000  # enough to time steps on
@@ -54,9 +55,13 @@ class Request:
         return facets.open_teachers(self.recipe, self.teacher_names)
 
     @cached_property
+    def scanned(self) -> dict[str, Catalog]:
+        return {name: scanned(catalog, self.workers) for name, catalog in self.catalogs.items()}
+
+    @cached_property
     def test_files(self) -> list[tuple[Path, list[Item]]]:
         """Of all its datasets: one facet's test file may be another's training file."""
-        return [evaluation_files(catalog, self.split_of(name), self.workers) for name, catalog in self.catalogs.items()]
+        return [(each.root, evaluation_files(each, self.split_of(name))) for name, each in self.scanned.items()]
 
     @cached_property
     def is_reserved(self) -> Callable[[Item], bool]:
@@ -107,36 +112,38 @@ def _for_facet(recipe: Recipe, name: str, items: list[Item]) -> tuple[list[Item]
 
 def _without_duplicates(request: Request, found: Mapping[str, list[Item]]) -> list[dict[str, str]]:
     """Remove near copies of evaluation files from `found`, and list them."""
-    sets = [evaluation_files(open_catalog(data), None, request.workers, or_all=True) for data in request.exclude]
+    excluded = [scanned(open_catalog(data), request.workers) for data in request.exclude]
+    sets = [(catalog.root, evaluation_files(catalog, None) or catalog.items) for catalog in excluded]
     if request.recipe.train.deduplicate:
         sets += request.test_files
     if not any(items for _, items in sets):
         return []
-    originals, removed = Originals(sets, request.workers), dict[Path, tuple[Path, str]]()
-    listed = {root / item.path for root, items in sets for item in items}
+    originals, removed = Originals(sets, request.workers), dict[tuple[str, str], tuple[str, str]]()
+    excluded_files = {root / item.path for root, items in sets[: len(excluded)] for item in items}
     for name, items in found.items():
         root = request.catalogs[name].root
-        gone = {
-            copy.item.path: (copy.other_root / copy.other.path, copy.cause)
-            for copy in originals.copies_among(root, items)
-        }
-        if request.exclude:  # within a dataset, a file may well be split in time between training and testing
-            gone |= {item.path: (root / item.path, "the same file") for item in items if root / item.path in listed}
+        gone = {copy.item.path: (copy.other.path, copy.cause) for copy in originals.copies_among(root, items)}
+        # Within a dataset, a file may well be split in time between training and testing. Not so under --exclude.
+        gone |= {item.path: (item.path, "the same file") for item in items if root / item.path in excluded_files}
         items[:] = [item for item in items if item.path not in gone]
-        removed |= {root / path: fact for path, fact in gone.items()}
+        removed |= {(name, path): fact for path, fact in gone.items()}
         if not items:
-            raise TercetError(f"Every training file in {root} duplicates an evaluation file.")
-    say(
-        f"Left out {len(removed)} training files that duplicate evaluation files."
-        + " duplicates.csv lists them." * bool(removed)
-    )
-    return [{"path": str(path), "other": str(other), "cause": cause} for path, (other, cause) in removed.items()]
+            raise TercetError(
+                f"Every training file in {root} duplicates an evaluation file. "
+                "If that is meant, add --set train.deduplicate=false, and leave out --exclude."
+            )
+    if removed:
+        say(f"Left out {len(removed)} training files that duplicate evaluation files. duplicates.csv lists them.")
+    return [
+        {"path": relative_name(path), "other": relative_name(other), "cause": cause, "facet": name}
+        for (name, path), (other, cause) in removed.items()
+    ]
 
 
 def make_plan(request: Request) -> tuple[Plan, dict[str, Store]]:
     _check_models(request)
     recipe, found, skipped, teaching = request.recipe, {}, [], set()
-    for name, catalog in request.catalogs.items():
+    for name, catalog in request.scanned.items():
         wanted = recipe
         if facets.is_for_teaching(name, catalog, recipe):
             teaching.add(name)
@@ -146,7 +153,7 @@ def make_plan(request: Request) -> tuple[Plan, dict[str, Store]]:
             )
         alone = len(request.catalogs) == 1 and not teaching
         fitted, found[name], unusable = training_footage(
-            catalog, wanted, request.workers, request.split_of(name), alone, request.is_reserved
+            catalog, wanted, request.split_of(name), alone, request.is_reserved
         )
         recipe = fitted if alone else recipe
         skipped += unusable

@@ -16,7 +16,9 @@ from tercet.data.captions import open_captions
 from tercet.data.catalog import existing, open_catalog
 from tercet.data.inputs import mostly_stills
 from tercet.data.items import Catalog, Item, tell_skipped, usable
+from tercet.data.ranges import Ranges
 from tercet.data.scanning import scan
+from tercet.data.splits import HELD_OUT
 from tercet.errors import TercetError, suggest
 from tercet.evaluation import frozen
 from tercet.evaluation.bench import TRAINED, UNTRAINED, Bench
@@ -91,6 +93,7 @@ def evaluate(
 @dataclasses.dataclass(frozen=True)
 class _Scorer:
     recipe: Recipe
+    ranges: Ranges
     load: Callable[[Sequence[str]], Model]
     protocol: str
     settings: Evaluation
@@ -115,8 +118,11 @@ class _Scorer:
         if not (labelled := [item for item in catalog.items if item.labels]):
             raise TercetError(f"{data} has no labels. Sort it into a folder per class, or give --labels a table.")
         asked = _named_modalities(self.recipe, self.modality or ("video" if self.protocol == "caption" else None))
-        scanned = scan(catalog.root, labelled, self.workers)
-        catalog = dataclasses.replace(catalog, items=scanned + [item for item in catalog.items if not item.labels])
+        # Unlabelled files matter only as copies, which join the sources of a held-out split.
+        wanted = catalog.items if (self.split or "").lower().endswith(HELD_OUT) else labelled
+        found = iter(scan(catalog.root, wanted, self.workers, ranges=self.ranges))
+        items = [next(found) if item.labels or wanted is catalog.items else item for item in catalog.items]
+        catalog, scanned = dataclasses.replace(catalog, items=items), [item for item in items if item.labels]
         # Pictures among videos are their thumbnails, which must not be scored as items of their own.
         stills = self.modality == "image" or mostly_stills(scanned)
         modalities = asked or _fitting_modalities(
@@ -135,7 +141,7 @@ class _Scorer:
             return zero_shot(
                 model, catalog, modalities, stills, self.split, settings, self.control, self.device, self.workers
             )
-        task = make_task(catalog, modalities, stills, self.split, model.trained_on, settings.per_class)
+        task = make_task(catalog, modalities, stills, self.split, model.trained_on, settings, self.workers)
         tell_skipped([entry for entry in task.skipped if entry.cause != "it has no label" or not self.keep])
         bench = Bench(model, task, modalities, settings, self.device, self.workers, self.control)
         if self.protocol == "caption":
@@ -164,16 +170,16 @@ class _Scorer:
         return segment(model, root, self.settings, self.split, self.control, self.device)
 
 
-def _open(run: PathLike) -> tuple[Recipe, Callable[[Sequence[str]], Model]]:
-    """The recipe, and a way to get the model. Of timm's, only the encoders that are needed get fetched."""
+def _open(run: PathLike) -> tuple[Recipe, Ranges, Callable[[Sequence[str]], Model]]:
+    """The recipe, its ranges, and a way to get the model. Of timm's, only the encoders that are needed get fetched."""
     if not is_timm(run):
         model = load_model(run)
-        return model.recipe, lambda modalities: model
+        return model.recipe, model.ranges, lambda modalities: model
     from tercet.runs.pretrained import timm_model, timm_recipe  # timm takes a second to import
 
     recipe = timm_recipe(os.fspath(run))
     idle = {"video": "sound", "audio": "picture"}
-    return recipe, lambda wanted: timm_model(without(recipe, idle[wanted[0]]) if len(wanted) == 1 else recipe)
+    return recipe, {}, lambda wanted: timm_model(without(recipe, idle[wanted[0]]) if len(wanted) == 1 else recipe)
 
 
 def _named_modalities(recipe: Recipe, name: str | None) -> list[str]:

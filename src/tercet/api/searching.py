@@ -12,20 +12,24 @@ from tercet.api.arguments import PathLike, new_file
 from tercet.data.catalog import existing
 from tercet.data.folders import is_media
 from tercet.data.items import Item
+from tercet.data.ranges import Ranges
 from tercet.data.scanning import scan
 from tercet.errors import MediaError, TercetError
 from tercet.inference.encoder import over_files, pick_modality
-from tercet.inference.index import load_rows, read_about
+from tercet.inference.index import first_version_of, load_rows, places_of, read_about, version_of
 from tercet.inference.stretches import WINDOWS, tracks
 from tercet.inference.words import embed_words, facet_for
 from tercet.methods.base import BACKBONE
 from tercet.runs import model_file
 from tercet.runs.model_file import Model
 from tercet.runtime.hardware import pick_device
+from tercet.runtime.outputs import Output
+from tercet.runtime.pool import one_pool
 
 _ROWS = {"video": ("video", "image"), "audio": ("audio",)}
 
 
+@one_pool()
 def search(
     index: PathLike,
     query: PathLike,
@@ -50,8 +54,9 @@ def search(
     if top < 1:
         raise TercetError("--top must be at least 1.")
     model, example = _model_of(path, about, run), None
+    ranges = {**model.ranges, **about.get("ranges", {})}
     if is_media(text) or os.path.isfile(text):  # noqa: PTH113 (which never raises)
-        example = _example(existing(text), start, end)
+        example = _example(existing(text), start, end, ranges)
         source = pick_modality(model.recipe, by or next(iter(tracks(example, model.recipe.modalities)), None))
     elif isinstance(query, os.PathLike) or (os.path.isdir(text) and os.sep in text):  # noqa: PTH112
         raise TercetError(f"{text} is not a media file. Search by one file, or by text.")
@@ -70,21 +75,35 @@ def search(
     if (rows := load_rows(path, space, _ROWS[target])) is None:
         raise TercetError(f"{path} has no {target} rows. Choose another --modality, or embed files that have them.")
     results = rows.nearest(vector, top)
-    roots = [existing(data)] if data else [Path(os.path.normpath(path.parent / place)) for place in about["data"]]
+    versions = [row.pop("version") for row in results]
+    roots = [existing(data)] if data else places_of("data", about, path)
     root = next((root for root in roots if any((root / row["path"]).exists() for row in results)), None)
     result = {"query": text, "space": space, "modality": target, "root": root and str(root), "results": results}
     if page is not None:
         if root is None:
-            raise TercetError(f"The files are no longer in {roots[-1]}. Give --data the folder where they are now.")
+            raise TercetError(
+                f"The files of {index} are not where they were. Give --data the folder where they are now."
+            )
         from tercet.reporting.search_page import write_search_page  # Jinja2 takes a while to import
 
-        write_search_page(new_file(page, [".html"]), text, example, root, results)
+        output = Output(new_file(page, [".html"]), "search").checked()
+        write_search_page(output, text, example, root, results, _unchanged(root, results, versions, ranges))
     return result | {"page": page and str(Path(page).expanduser().absolute())}
+
+
+def _unchanged(root: Path, results: list[dict[str, Any]], versions: list[str], ranges: Ranges) -> list[Item | None]:
+    """Each result's item; None where its file has gone, or another has taken its name."""
+    stretches = [Item(row["path"], start=row["start"], end=row["end"]) for row in results]
+    found = []
+    for item, version in zip(scan(root, stretches, remember=False, ranges=ranges), versions, strict=True):
+        contents = [each.partition("+")[0] for each in (version, version_of(item), first_version_of(item))]
+        found.append(item if contents[0] in contents[1:] else None)
+    return found
 
 
 def _model_of(index: Path, about: dict[str, Any], run: PathLike | None) -> Model:
     """A run that was trained further keeps the earlier model beside the new one."""
-    places = [model_file.read(run).path] if run else [index.parent / place for place in about["run"]]
+    places = [model_file.read(run).path] if run else places_of("run", about, index)
     found = [place for place in places if place.is_file()]
     for candidate in [*found, *(kept for place in found for kept in place.parent.glob("model-step-*.safetensors"))]:
         if (stored := model_file.read(candidate)).identity == about["model"]:
@@ -93,11 +112,12 @@ def _model_of(index: Path, about: dict[str, Any], run: PathLike | None) -> Model
         raise TercetError(
             f"{index} was made by another model than {run or found[-1]}. Embed again, or give --run that model."
         )
-    raise TercetError(f"The model that made {index} is no longer at {places[-1]}. Give --run its new place.")
+    raise TercetError(f"The model that made {index} is not where it was. Give --run its place.")
 
 
-def _example(path: Path, start: float, end: float | None) -> Item:
-    [item] = scan(Path(), [Item(str(path), start=start, end=math.inf if end is None else end)], remember=False)
+def _example(path: Path, start: float, end: float | None, ranges: Ranges) -> Item:
+    stretch = Item(str(path), start=start, end=math.inf if end is None else end)
+    [item] = scan(Path(), [stretch], remember=False, ranges=ranges)
     if item.info.status == "unreadable":
         raise MediaError(f"Cannot search by {path}: {item.info.cause}.")
     if (start or end is not None) and not 0 <= start < min(item.end, item.info.duration):
@@ -107,7 +127,7 @@ def _example(path: Path, start: float, end: float | None) -> Item:
 
 def _from_example(model: Model, item: Item, modality: str, space: str, device: torch.device) -> Tensor:
     if modality == "audio" and item.info.has_track and not item.info.sound_end:
-        raise MediaError(f"Cannot search by the sound of {item.path}: it stays below -60 dB.")
+        raise MediaError(f"Cannot search by the sound of {item.path}: it is silent.")
     method = model.method.to(device).eval()
     networks = {modality: lambda x: method.encode(modality, x, [space])[0]}
     [(_, outputs)] = over_files(model.recipe, networks, Path(), [item], WINDOWS, device, 0)

@@ -11,14 +11,15 @@ from tercet.api.arguments import Named, PathLike, check_sources, check_workers, 
 from tercet.api.facets import named, with_motion
 from tercet.api.study_runs import Runner
 from tercet.data.catalog import open_catalog
-from tercet.data.items import FIRST, HELD_OUT, TEST, VAL, Catalog
+from tercet.data.items import Catalog
+from tercet.data.splits import FIRST, HELD_OUT, scored_parts
 from tercet.errors import TercetError, suggest
 from tercet.recipes.evaluation import load_evaluation
 from tercet.recipes.loading import Overrides, overlay, parse_overrides
 from tercet.runtime.console import say
 from tercet.runtime.hardware import pick_device
 from tercet.studies.design import cells_of, load_design
-from tercet.studies.results import line_of, markdown, write_results
+from tercet.studies.results import line_of, markdown, result_files, write_results
 from tercet.train.sizing import auto_size
 
 
@@ -84,6 +85,9 @@ def study(
     if runs.parent.is_dir() and any(runs.parent.iterdir()) and not runs.is_dir():
         raise TercetError(f"{runs.parent} is not empty, and holds no study. Give --out a new folder.")
     runs.mkdir(parents=True, exist_ok=True)
+    tabling = FileLock(runs / ".results.lock")
+    with tabling:
+        result_files(runs.parent)  # a table with the user's notes in it should not wait for the runs
     numbers = range(seeds) if seeds else design.seeds
     jobs = [
         (cell, seed, runs / cell.folder(seed)) for seed in numbers for cell in cells if not wanted or cell.row in wanted
@@ -101,7 +105,8 @@ def study(
     warnings = list(
         dict.fromkeys(text for found in records for r in filter(None, found) for text in r.get("warnings", ()))
     )
-    write_results(runs.parent, design, lines, scored_on, warnings)
+    with tabling:
+        write_results(runs.parent, design, lines, scored_on, warnings)
     return {
         "out": str(runs.parent),
         "scored_on": scored_on,
@@ -113,8 +118,7 @@ def study(
 
 def _check_test_parts(catalogs: Sequence[Catalog], split: str) -> None:
     for catalog in catalogs:
-        roles = zip(catalog.items, catalog.roles(split), strict=True)
-        if not any(item.labels and role in (VAL, TEST) for item, role in roles):
+        if not any(test for _, test in scored_parts(catalog, split).values()):
             remedy = "Add files" if split.endswith(HELD_OUT) else "Leave out --final, or give it a val folder"
             raise TercetError(
                 f"{catalog.root} has no labelled files to test on, apart from its training files. {remedy}."

@@ -13,8 +13,10 @@ from tercet.api.launching import on_every_device
 from tercet.api.planning import Request, make_plan, open_stores
 from tercet.data.catalog import open_catalog
 from tercet.data.corpus import Corpus, Store
-from tercet.data.items import HELD_OUT, skips
+from tercet.data.items import skips
 from tercet.data.loader import Loader
+from tercet.data.ranges import ranges_of
+from tercet.data.splits import HELD_OUT
 from tercet.errors import TercetError
 from tercet.evaluation.verdict import Examination
 from tercet.inference.teachers import CachedLessons
@@ -30,6 +32,7 @@ from tercet.runtime import ranks
 from tercet.runtime.console import say
 from tercet.runtime.hardware import loader_workers, pick_device
 from tercet.runtime.storage import write_text
+from tercet.train.health import near_collapse
 from tercet.train.loop import fit
 from tercet.train.resuming import carry_on
 from tercet.train.sizing import auto_size, steps_per_epoch
@@ -104,11 +107,14 @@ def pretrain(
 
 
 def _reported(run: RunFolder, result: dict[str, Any], request: Request, wanted: bool) -> dict[str, Any]:
-    if wanted:
-        from tercet.reporting.report import write_report  # matplotlib takes a while to import
-
-        ranks.first(lambda: write_report([run], run.path / "report.html", True, request.device, request.workers))
     page = run.path / "report.html"
+    if wanted:
+        from tercet.reporting.report import report_page, write_report  # matplotlib takes a while to import
+
+        if objection := ranks.first(lambda: report_page(page, media=True).objection):
+            say(f"{page} {objection}, so it stays. Move it away and run `tercet report` for a new one.")
+        else:
+            ranks.first(lambda: write_report([run], page, True, request.device, request.workers))
     return result | {"run": str(run.path), "report": str(page) if page.exists() else None}
 
 
@@ -139,6 +145,7 @@ def _train(run: RunFolder, plan: Plan, stores: dict[str, Store], request: Reques
     model.trained_on = model.trained_on.union(
         (item.fingerprint for item in plan.items), *(teacher.trained_on for teacher in teachers.values())
     )
+    model.ranges = ranges_of(plan.items)
     if teachers and isinstance(recipe.method, Faceted):
         lessons = CachedLessons(recipe.method, teachers, stores, plan.items, device, workers)
         clock["teachers"] = time.perf_counter() - began - sum(clock.values())
@@ -149,6 +156,9 @@ def _train(run: RunFolder, plan: Plan, stores: dict[str, Store], request: Reques
     trained = time.perf_counter()
     examination = Examination(model, start() if plan.held_out else None, stores, device, request.workers)
     verdict = examination.verdict(plan.items, plan.held_out)
+    if not verdict["learned"] and (collapse := near_collapse(last, recipe)):
+        verdict |= {"learned": False, "collapsed": True, "summary": collapse}
+    model.temperatures = examination.temperatures(plan.held_out)
     run.save_model(model)
     lost = {path: cause for part in ranks.each(loader.lost) for path, cause in part.items()}
     result = {

@@ -178,6 +178,7 @@ def embed(
         float | None, Option(metavar="SECONDS", help="A row for each such stretch, and not each file.")
     ] = None,
     modality: Modality = None,
+    prune: Annotated[bool, Option("--prune", help="Drop the rows of files that are no longer in DATA.")] = False,
     workers: Workers = None,
     device: Device = None,
     as_json: Json = False,

@@ -19,6 +19,11 @@ def _range(pair: Sequence[float], sign: str = "") -> str:
 def check(result: Result) -> str:
     flagged = [file for file in result["files"] if not file["usable"] or file["status"] == "partial"]
     lines = [f"{file['path']}: {file['status']}, {file['cause']}" for file in flagged]
+    noted: dict[str, list[str]] = {}
+    for file in (file for file in result["files"] if file["note"]):
+        noted.setdefault(file["note"], []).append(file["path"])
+    for note, (path, *others) in noted.items():
+        lines.append(f"{path} and {len(others)} more: {note}" if others else f"{path}: {note}")
     counts = ", ".join(f"{count} {status}" for status, count in result["counts"].items())
     lines.append(f"{len(result['files'])} files: {counts}. {result['recipe']} can use {result['usable']}.")
     if (pairs := result.get("duplicates")) is not None:
@@ -76,9 +81,14 @@ def demo(result: Result) -> str:
 
 
 def embed(result: Result) -> str:
-    return "{out} has {rows} rows for {files} files. {embedded} were embedded now, and {skipped} skipped.".format(
-        **result
-    )
+    lines = ["{out} has {rows} rows for {files} files. {embedded} were embedded now, and {skipped} skipped."]
+    if result["absent"]:
+        lines.append(
+            "{absent} of its files were not found in DATA, and keep their rows. --prune drops those that are gone."
+        )
+    if result["dropped"]:
+        lines.append("The rows of {dropped} files were dropped.")
+    return "\n".join(lines).format(**result)
 
 
 def search(result: Result) -> str:

@@ -5,8 +5,9 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
-from tercet.data.folders import ROLE_NAMES, fold, is_media, role_of, source_of, walk
+from tercet.data.folders import fold, is_media, source_of, walk
 from tercet.data.items import TEST, TRAIN, Catalog, Item
+from tercet.data.roles import ROLE_NAMES
 from tercet.data.table import NoHeaderError, Table
 from tercet.data.tree import Tree, read_fields, read_text
 from tercet.errors import TercetError
@@ -23,7 +24,7 @@ _COLUMNS = {
     "split": ("split", "subset"),
 }
 _LISTS = (
-    r"(captions|video_corpus|MSR Video Description Corpus)\.[ct]sv",
+    r"(captions|video_corpus|MSR Video Description Corpus)\.([ct]sv|xlsx|ods)",
     r"\w+_label\.json",
     r"\w*(descriptions|captions)\.txt",
 )
@@ -79,16 +80,18 @@ def open_captions(root: Path, given: Path | None) -> Catalog:
             f"{root} has no captions. Add captions.csv with the columns path and caption, or give --labels."
         )
     found: dict[str, Item] = {}
-    missing = set()
+    missing, empty = set(), 0
     for name, caption, role in (entry for path in lists for entry in _entries(path)):
         if len(paths := tree.matches(name)) > 1:
             raise TercetError(f"In {lists[0]}, '{name}' could be {paths[0]} or {paths[1]}. Give more of its path.")
         if not paths:
             missing.add(name)
         elif words := words_of(caption):
-            item = found.get(paths[0]) or Item(paths[0], (), (role or role_of(paths[0]),), source_of(paths[0]))
+            item = found.get(paths[0]) or Item(paths[0], (), (role or tree.role_of(paths[0]),), source_of(paths[0]))
             roles = item.roles if role in ("", TRAIN) or item.roles == (TEST,) else (role,)
             found[item.path] = item._replace(labels=(*item.labels, " ".join(words)), roles=roles)
+        else:
+            empty += 1
     if not (found or missing):
         raise TercetError(f"{lists[0]} has no captions in it.")
     if not found:
@@ -96,6 +99,7 @@ def open_captions(root: Path, given: Path | None) -> Catalog:
     say(
         f"{lists[0].name} has captions for {len(found)} clips"
         + f"; {len(missing)} more are missing" * bool(missing)
+        + f"; {empty} rows have no words" * bool(empty)
         + "."
     )
     return Catalog(root, sorted(found.values()), "captions", missing=[Item(name) for name in sorted(missing)])

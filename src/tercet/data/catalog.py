@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from tercet.data import spreadsheets
 from tercet.data.folders import fold, from_folders, is_media, walk
 from tercet.data.items import Catalog, Item
 from tercet.data.labels import from_table
@@ -18,7 +19,7 @@ from tercet.runtime.collector import without_collecting
 from tercet.runtime.console import say
 
 PathLike = str | os.PathLike[str]
-_TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods")
+_TABLES = (".csv", ".tsv", ".txt", *spreadsheets.SUFFIXES)
 
 
 def absolute(path: PathLike) -> Path:
@@ -71,11 +72,20 @@ def open_catalog(
 
 
 def _own_table(tree: Tree) -> Catalog | None:
-    for path in tree.lists(r"labels\.[ct]sv"):
+    """A CSV file comes before the workbook that it may have been saved from."""
+    paths = [*tree.lists(r"labels\.[ct]sv"), *tree.lists(r"labels\.(xls[xmb]?|ods)")]
+    for path in paths:
+        if path.parent != tree.root:
+            say(f"{path} is left unused, since it is not at the top of the folder. --labels can name it.")
+            continue
         try:
-            return from_table(tree, path) if path.parent == tree.root else None
+            catalog = from_table(tree, path)
         except NoHeaderError as error:
             say(f"{error} It is left unused.")
+            continue
+        if len(paths) > 1:
+            say(f"The labels are those of {path.name}. --labels can name another table.")
+        return catalog
     return None
 
 
@@ -88,7 +98,7 @@ def _as_listed(root: Path, media: Sequence[str], given: Path) -> Catalog:
     if given.is_dir():
         if catalog := known([given / path for path in walk(given)]):
             return catalog
-        raise TercetError(f"{given} holds no dataset's lists that Tercet knows. Give --labels a CSV or TSV file.")
+        raise TercetError(f"{given} holds no dataset's lists that Tercet knows. Give --labels a table.")
     if not known([given]):
         return from_table(Tree(root, media, []), given)
     # One of a dataset's lists brings its companions along. Kinetics' and ESC-50's other versions would be rivals.

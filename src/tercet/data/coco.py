@@ -91,7 +91,7 @@ class Coco:
         objects = [entry for entry in self.index.imgToAnns[self.ids[place]] if not entry["iscrowd"]]
         return Annotated(
             self.root,
-            item.path,
+            item,
             [entry["bbox"] for entry in objects],
             [1 + classes.index(entry["category_id"]) for entry in objects],
             [self.index.annToRLE(entry) for entry in objects] if self.has_masks else [],

@@ -6,6 +6,7 @@ import math
 import threading
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,12 +16,10 @@ import numpy as np
 from av import AudioFrame, VideoFrame
 from av.video.frame import PictureType
 
-from tercet.errors import MediaError
-from tercet.media.container import Container
-from tercet.media.frames import frames_at
-from tercet.media.probe import Info
+from tercet.media.info import Info
+from tercet.media.recording import Recording
 from tercet.media.render import Box, Renderer, Shot
-from tercet.media.sound import Wave, sound_at
+from tercet.media.sound import Wave
 from tercet.media.writing import REPEATABLE
 from tercet.recipes.settings import Recipe
 
@@ -40,7 +39,7 @@ class Format(NamedTuple):
     short_side: int
     crf: int
     sample_rate: int
-    version: int = 2
+    version: int = 3
 
     @classmethod
     def of(cls, recipe: Recipe) -> Format:
@@ -66,32 +65,29 @@ def encode(path: Path, info: Info, segment: int, form: Format) -> dict[str, list
     """The "picture" and "sound" packets of one segment of a file. The same input gives the same bytes."""
     end = min((segment + 1) * SEGMENT, info.duration)
     coded: dict[str, list[Any]] = {"picture": [], "sound": []}
-    with Container(path) as container:
-        picture, sound = form.fps and info.width, form.sample_rate and info.sound_end
-        if (picture and not container.video) or (sound and not container.audio):
-            raise MediaError("it has lost its picture or its sound")
-        if picture:
+    with closing(Recording(path, info)) as recording:
+        if form.fps and info.width:
             first = form.first_frame(segment)
             times = [frame / form.fps for frame in range(first, max(first + 1, math.ceil(end * form.fps)))]
-            coded["picture"] = _encode_picture(container, Shot(times, Box(), *form.frame_size(info), True), form)
-        if sound:
+            coded["picture"] = _encode_picture(recording, Shot(times, Box(), *form.frame_size(info), True), form)
+        if form.sample_rate and info.sound_end:
             first = segment * SEGMENT * form.sample_rate
             count = max(1, math.ceil(end * form.sample_rate) - first)
-            coded["sound"] = _encode_sound(sound_at(container, first, count, form.sample_rate))
+            coded["sound"] = _encode_sound(recording.sound(first, count, form.sample_rate))
     return {
         kind: [bytes(packet) + zlib.crc32(packet).to_bytes(_CHECKSUM) for packet in packets if packet.size]
         for kind, packets in coded.items()
     }
 
 
-def _encode_picture(container: Container, shot: Shot, form: Format) -> list[Any]:
+def _encode_picture(recording: Recording, shot: Shot, form: Format) -> list[Any]:
     encoder: Any = av.CodecContext.create("libx264", "w")
     encoder.width, encoder.height, encoder.pix_fmt, encoder.thread_count = shot.width, shot.height, "yuv420p", 1
     # x264 lowers the quality of fast streams, so every pack is coded as if at one rate.
     encoder.framerate, encoder.time_base = Fraction(16), Fraction(1, 16)
     encoder.options = {"preset": "veryfast", "tune": "fastdecode", "crf": str(form.crf), "x264-params": _X264}
     renderer, packets = Renderer(shot, yuv=True), []
-    for number, source in enumerate(frames_at(container, shot.times)):
+    for number, source in enumerate(recording.frames(shot.times)):
         frame = renderer(source)
         frame.pts, frame.time_base, frame.pict_type = number, encoder.time_base, PictureType.NONE
         packets += encoder.encode(frame)

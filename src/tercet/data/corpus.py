@@ -48,7 +48,7 @@ class Corpus:
     @contextmanager
     def open(self, item: Item) -> Iterator[Source]:
         shards = self._stores[item.facet].shards
-        if shards is None or item.info.still or item.frame_rate:
+        if shards is None or not item.is_packable:
             with open_source(self.path(item), item.info, item.frame_rate) as source:
                 yield source
         else:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tercet.data.items import Skipped
+from tercet.data.items import Item, Skipped
 from tercet.errors import MediaError
 from tercet.media.render import resize_planes
 from tercet.media.still import open_still, planes_of
@@ -19,14 +19,14 @@ class Annotated(NamedTuple):
     """One picture's objects."""
 
     root: Path
-    path: str
+    item: Item
     boxes: list[list[float]]  # left, top, width and height
     labels: list[int]
     masks: list[dict[str, Any]]  # run-length coded
 
 
 def read_sample(annotated: Annotated, masks: bool) -> Sample:
-    picture = planes_of(open_still(annotated.root / annotated.path))
+    picture = planes_of(open_still(annotated.root / annotated.item.path, annotated.item.info))
     boxes = np.array(annotated.boxes, np.float32).reshape(-1, 4)
     boxes[:, 2:] += boxes[:, :2]
     target: dict[str, NDArray[Any]] = {"boxes": boxes, "labels": np.array(annotated.labels, np.int64)}
@@ -85,4 +85,4 @@ def read_augmented(settings: Detect, job: tuple[Annotated, list[int]]) -> Sample
     try:
         return augmented(read_sample(annotated, settings.masks), settings, np.random.default_rng(seed))
     except MediaError as error:
-        return Skipped(annotated.path, str(error))
+        return Skipped(annotated.item.path, str(error))

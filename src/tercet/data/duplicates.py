@@ -1,22 +1,26 @@
 """Finding files that show the same footage: by source id, and by content, even if re-encoded, rescaled or trimmed.
 
 Hashes of single frames propose a few candidates for each file, which keeps the work near linear. A candidate must then
-agree over a stretch of time, in its motion too: all clips of one fixed camera look alike frame by frame.
+agree over a stretch of time, in its motion too: all clips of one fixed camera look alike frame by frame. The few
+that do get a close look.
 """
 
 import math
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tercet.data.folders import source_of, stem
+from tercet.data.folders import is_youtube_id, source_of, stem
 from tercet.data.items import Item
+from tercet.data.likeness import Candidate, confirmed
 from tercet.data.signatures import FPS, Signature, signatures
+from tercet.media.suffixes import is_still
+from tercet.runtime.pool import run_all
 
 _TABLES, _PER_BUCKET, _CANDIDATES, _ANCHORS = 12, 24, 24, 2
 _NEAR_BITS = 14
@@ -34,11 +38,8 @@ class Duplicate(NamedTuple):
 
 
 def source_id(path: str) -> str:
-    """The recording that a file's name says it was cut from. A bare YouTube id counts, but not `Stand_10_10`."""
-    name = stem(path)
-    bare = re.fullmatch(r"[\w-]{10}[AEIMQUYcgkosw048]", name, re.ASCII) and re.search(r"[a-z\d][A-Z]", name)
-    wordlike = re.fullmatch(r"([A-Z]?[a-z]{2,}|[A-Z]{2,}|\d+|[-_]){1,4}", name) or re.search(r"\d{4}", name)
-    return source_of(path) or (name if bare and not wordlike else "")
+    """The recording that a file's name says it was cut from. A video's bare YouTube id counts too."""
+    return source_of(path) or (stem(path) if is_youtube_id(stem(path)) and not is_still(path) else "")
 
 
 def _hashes(frames: Signature) -> NDArray[np.uint64]:
@@ -89,7 +90,12 @@ def _around(frames: Signature, place: int) -> NDArray[Any]:
     return (x[:-2] + 2 * x[1:-1] + x[2:]) / 4 if len(frames) > 4 else x
 
 
-def _agree(one: Signature, here: int, other: Signature, there: int) -> bool:
+def _first_of_around(frames: Signature, place: int) -> int:
+    return max(place - _STRETCH, 0) + (len(frames) > 4)
+
+
+def _agreement(one: Signature, here: int, other: Signature, there: int) -> tuple[float, int, int, int] | None:
+    """The distance, the first frame in each and the length of the best stretch near two frames, if it agrees."""
     a, b = _around(one, here), _around(other, there)
     length = min(math.ceil(_SHARE * min(len(a), len(b))), _STRETCH)
     # Blank frames count as unlike anything, or every fade to black would match.
@@ -101,7 +107,9 @@ def _agree(one: Signature, here: int, other: Signature, there: int) -> bool:
     motion = (a[i : i + length].var(0).sum() + b[j : j + length].var(0).sum()) / 2
     alike = np.min(totals) < min((_NOISE if length > 1 else _STILL_NOISE) + _OF_MOTION * motion, _LARGEST)
     # A small thing that moves before a fixed camera is lost in that sum, so the changes must agree by themselves too.
-    return bool(alike and (a[i : i + length] - b[j : j + length]).var(0).sum() < _FLICKER + _OF_CHANGE * motion)
+    if not (alike and (a[i : i + length] - b[j : j + length]).var(0).sum() < _FLICKER + _OF_CHANGE * motion):
+        return None
+    return float(np.min(totals)), _first_of_around(one, here) + int(i), _first_of_around(other, there) + int(j), length
 
 
 class Originals:
@@ -116,18 +124,33 @@ class Originals:
         self._visible = [(root, item) for root, items in visible for item in items]
         self._index = _Index([frames for root, items in visible for frames in signatures(root, items, workers)])
 
+    def _candidates(self, item: Item, query: Signature) -> list[Candidate]:
+        """Other files whose outlines agree with it, the likeliest first."""
+        found: dict[int, Candidate] = {}
+        for file, here, there in self._index.anchors(query):
+            place, other = self._visible[file]
+            if other.fingerprint == item.fingerprint or other.info.still != item.info.still:
+                continue
+            if agreement := _agreement(query, here, self._index.files[file], there):
+                distance, *where = agreement
+                if file not in found or distance < found[file].distance:
+                    found[file] = Candidate(distance, place, other, *where)
+        return sorted(found.values(), key=lambda candidate: candidate.distance)
+
+    def _by_content(self, root: Path, items: Sequence[Item]) -> dict[Item, list[Candidate]]:
+        visible = [item for item in items if item.info.width] if self._visible else []
+        queries = zip(visible, signatures(root, visible, self._workers), strict=True)
+        jobs = [(item, candidates) for item, query in queries if (candidates := self._candidates(item, query))]
+        results = run_all(partial(confirmed, root), jobs, self._workers)
+        return {item: copies for (item, _), copies in zip(jobs, results, strict=True)}
+
     def copies_among(self, root: Path, items: Sequence[Item]) -> Iterator[Duplicate]:
         """Each pair once, under its surest cause. No file is a copy of itself."""
-        frames = signatures(root, [item for item in items if item.info.width], self._workers)
+        by_content = self._by_content(root, items)
         for item in items:
             found = dict.fromkeys(self._known.get(item.fingerprint, ()), "the same bytes")
-            if item.info.width:
-                query = next(frames)
-                for file, here, there in self._index.anchors(query):
-                    pair = self._visible[file]
-                    fresh = pair not in found and pair[1].info.still == item.info.still
-                    if fresh and _agree(query, here, self._index.files[file], there):
-                        found[pair] = "the same content"
+            for copy in by_content.get(item, ()):
+                found.setdefault((copy.root, copy.other), "the same content")
             for pair in self._known.get(source_id(item.path), ()):
                 found.setdefault(pair, "the same source id")
             for (place, other), cause in found.items():

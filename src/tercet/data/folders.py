@@ -1,6 +1,5 @@
 """Reading a plain tree of files: its media, and the splits, classes and sources that its names give away."""
 
-import functools
 import itertools
 import os
 import re
@@ -8,16 +7,16 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tercet.data.items import TEST, TRAIN, VAL, Catalog, Item
-from tercet.media.probe import SUFFIXES
+from tercet.data.items import TRAIN, Catalog, Item
+from tercet.data.roles import role_in, split_folders
+from tercet.media.suffixes import SUFFIXES, is_still
 from tercet.runtime.console import say
 
-ROLE_NAMES = {
-    **dict.fromkeys(("train", "training"), TRAIN),
-    **dict.fromkeys(("val", "valid", "validate", "validation", "eval", "evaluation"), VAL),
-    **dict.fromkeys(("test", "testing"), TEST),
+_JUNK = {  # what systems and network drives keep for themselves
+    *("__macosx", "network trash folder", "temporary items", "lost+found"),
+    *("$recycle.bin", "recycler", "system volume information"),
+    *("@eadir", "@tmp", "#recycle", "#snapshot", "@recycle", "@recently-snapshot", "~snapshot"),
 }
-_JUNK = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
 # Names that say which longer recording a clip was cut from.
 _SOURCE = re.compile(
     r"(v_\w+_g\d+)_c\d+"  # UCF101
@@ -25,7 +24,6 @@ _SOURCE = re.compile(
     r"|\d-(\d+)-[A-Z]-\d+"  # ESC-50
 )
 _YOUTUBE = re.compile(r"([\w-]{11})_(\d{1,6})_(\d{1,6})")  # an id, start and end: Kinetics and MSVD
-_ROLE_ENDINGS = re.compile(r"[-_ ]?((19|20)\d\d|set|data|split|files|videos|clips|images|audio)$")
 
 
 def walk(root: Path) -> Iterator[str]:
@@ -41,7 +39,7 @@ def walk(root: Path) -> Iterator[str]:
             say(f"Cannot look into {root / prefix}: {error.strerror}.")
             continue
         for entry in entries:
-            if entry.name.startswith(".") or entry.name in _JUNK:
+            if entry.name.startswith(".") or entry.name.lower() in _JUNK:
                 continue
             if _is_folder(entry):
                 pending.append((f"{prefix}{entry.name}/", above | {real}))
@@ -70,25 +68,24 @@ def fold(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold()
 
 
+def is_youtube_id(name: str) -> bool:
+    """Eleven characters that look drawn at random, unlike `20240517_08` or `Stand_10_10`."""
+    well_formed = re.fullmatch(r"[\w-]{10}[AEIMQUYcgkosw048]", name, re.ASCII) and re.search(
+        r"[a-z\d_-][A-Z]|[A-Z]{2}[a-z]", name
+    )
+    wordlike = re.fullmatch(r"([A-Z]?[a-z]{2,}|[A-Z]{2,}|\d+|[-_]){1,4}", name) or re.search(r"\d{4}", name)
+    return bool(well_formed and not wordlike)
+
+
 def source_of(path: str) -> str:
-    if (clip := _YOUTUBE.fullmatch(name := stem(path))) and 0 < int(clip[3]) - int(clip[2]) <= 120:
-        return clip[1]
+    """The longer recording that a file's name says it was cut from, if it does."""
+    name = stem(path)
+    if (clip := _YOUTUBE.fullmatch(name)) and not is_still(path) and 0 < int(clip[3]) - int(clip[2]) <= 120:
+        is_kinetics = len(clip[2]) == 6 and int(clip[3]) - int(clip[2]) == 10 and not re.search(r"\d{6}", clip[1])
+        if is_kinetics or is_youtube_id(clip[1]):
+            return clip[1]
     match = _SOURCE.fullmatch(name)
     return match[match.lastindex] if match and match.lastindex else ""
-
-
-def _role_of(folder: str) -> str | None:
-    return ROLE_NAMES.get(_ROLE_ENDINGS.sub("", folder.strip().lower()))  # as in val2017 and test_set
-
-
-def role_of(path: str) -> str:
-    return _role_in(path.rpartition("/")[0])
-
-
-@functools.lru_cache(maxsize=4096)
-def _role_in(folders: str) -> str:
-    roles = set(map(_role_of, folders.split("/")))
-    return TEST if TEST in roles else VAL if VAL in roles else TRAIN
 
 
 def _shared_depth(paths: list[list[str]]) -> int:
@@ -99,11 +96,12 @@ def _shared_depth(paths: list[list[str]]) -> int:
 def from_folders(root: Path, paths: Sequence[str]) -> Catalog:
     """A file's class is the first folder on its path that is neither a split nor shared by all files."""
     folders = {path.rpartition("/")[0] for path in paths}
-    roles = {folder: role_of(f"{folder}/") for folder in folders}
+    named = split_folders(folders)
+    roles = {folder: role_in(folder, named) for folder in folders}
     plain = {folder: [part for part in folder.split("/") if part] for folder in folders}
     # "train" can be a class too: beside others where nothing is held out, or inside a split's folder.
     for parts in plain.values() if set(roles.values()) != {TRAIN} else ():
-        if places := [place for place, part in enumerate(parts) if _role_of(part)]:
+        if places := [place for place in range(len(parts)) if "/".join(parts[: place + 1]) in named]:
             del parts[places[0]]
     depths = {role: _shared_depth([plain[f] for f in folders if roles[f] == role]) for role in set(roles.values())}
     overall = _shared_depth(list(plain.values()))

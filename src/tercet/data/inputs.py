@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 from tercet.data.items import Item, offered
 from tercet.errors import TercetError
-from tercet.media.probe import is_sound
-from tercet.media.still import is_still
+from tercet.media.suffixes import is_sound, is_still
 from tercet.recipes.loading import without
 from tercet.recipes.settings import Recipe
 from tercet.runtime.console import say

@@ -1,21 +1,18 @@
 """Items, the unit that everything trains and scores on, and the catalog that lists them."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tercet.errors import TercetError, suggest
-from tercet.media.probe import Info
+from tercet.media.info import UNPROBED, Info
 from tercet.runtime.collector import without_collecting
 from tercet.runtime.console import say
 from tercet.runtime.storage import digest
 
 TRAIN, VAL, TEST, UNUSED = "train", "val", "test", "unused"
-FIRST, HELD_OUT = "first", "held-out"  # names of splits that every dataset has
-_HELD_SHARE = 0.3
 
 
 class Item(NamedTuple):
@@ -31,7 +28,7 @@ class Item(NamedTuple):
     # Scanning fills in the rest.
     stamp: str = ""  # changes whenever the file does
     fingerprint: int = 0  # the same for every copy of the file
-    info: Info = Info("unscanned")
+    info: Info = UNPROBED
     facet: str = ""  # its dataset's name, in a run on several
 
     def plain(self) -> tuple[Any, ...]:
@@ -41,11 +38,27 @@ class Item(NamedTuple):
     @classmethod
     def of(cls, plain: Sequence[Any]) -> Item:
         path, labels, roles, *rest, info, facet = plain
-        return cls._make((path, tuple(labels), tuple(roles), *rest, Info._make(info), facet))
+        return cls._make((path, tuple(labels), tuple(roles), *rest, Info.of(info), facet))
 
     @property
     def source(self) -> str:
         return self.group or str(self.fingerprint)
+
+    @property
+    def reading(self) -> str:
+        """Empty for an ordinary file. For any other, it changes with how the file is read, so caches go by it too."""
+        info = self.info
+        plain = not (info.note or info.set_range or info.tracks) and info.seekable
+        return "" if plain else f"+{digest(info.set_range)[:8]}"
+
+    @property
+    def is_packable(self) -> bool:
+        return not (self.info.still or self.info.pages or self.frame_rate)
+
+    @property
+    def fingerprints(self) -> set[int]:
+        """With the one that files of format 1 know it by."""
+        return {self.fingerprint, self.info.sampled_hash or self.fingerprint}
 
     def overlaps(self, other: Item) -> bool:
         """In time, supposing that they are of one file."""
@@ -65,50 +78,18 @@ class Catalog:
     splits: tuple[str, ...] = ("1",)  # official splits or folds
     missing: list[Item] = field(default_factory=list)  # listed, but not on disk
 
-    def roles(self, split: str) -> list[str]:
-        """Each item's role in a split. "4+5" tests on two folds at once, and trains on the others.
-
-        "held-out" and "4+5+held-out" are for tuning: they test on some of the training sources, and use nothing else.
-        """
-        if split.lower().endswith(HELD_OUT):
-            return self._for_tuning(self.roles(split[: -len(HELD_OUT)].strip("+ ") or self.splits[0]))
-        places = []
-        for name in (self.splits[0] if split == FIRST else split).split("+"):
-            if name.strip() not in self.splits:
-                raise TercetError(f"{self.root} has no split '{name}'. {suggest(name, self.splits)}")
-            places.append(self.splits.index(name.strip()))
-        order, listed = (TEST, VAL, UNUSED, TRAIN), [item.roles for item in self.items]
-        joined = {roles: min((roles[place] for place in places), key=order.index) for roles in set(listed)}
-        return [joined[roles] for roles in listed]
-
-    def _for_tuning(self, roles: list[str]) -> list[str]:
-        """Names alone decide, so that every command holds out the same sources."""
-        sources = [item.group or item.path for item in self.items]
-        label_of: dict[str, tuple[str, ...]] = {}
-        for source, item, role in zip(sources, self.items, roles, strict=True):
-            if role == TRAIN:
-                label_of[source] = max(label_of.get(source, ()), item.labels[:1])
-        by_class = defaultdict(list)
-        for source in sorted(label_of, key=digest):
-            by_class[label_of[source]].append(source)
-        held = {source for some in by_class.values() for source in some[: round(_HELD_SHARE * len(some))]}
-        return [
-            UNUSED if role != TRAIN else VAL if source in held else TRAIN
-            for source, role in zip(sources, roles, strict=True)
-        ]
-
 
 def obstacle(item: Item, modalities: Sequence[str], stills: bool) -> str:
     """Why a scanned item cannot give these inputs; empty if it can."""
     info = item.info
     if info.still:
         return "" if stills and "audio" not in modalities else "it is a still picture"
-    if info.status in ("unreadable", "too_short") or info.duration < 0.5:
+    if info.status == "unreadable" or info.duration <= 0:
         return info.cause
     if "video" in modalities and not info.width:
         return "it has no picture"
     if "audio" in modalities and not info.sound_end:
-        return "its sound stays below -60 dB" if info.has_track else "it has no sound"
+        return "its sound track is silent" if info.has_track else "it has no sound"
     if item.start >= info.duration:
         return f"it ends at {info.duration:.1f} s, before the labelled start of {item.start:g} s"
     if "audio" in modalities and min(item.end, info.sound_end) - max(item.start, info.sound_start) < 0.01:

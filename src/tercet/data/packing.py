@@ -53,7 +53,7 @@ def build_pack(
     wanted = {
         key_of(item, segment): (item, segment)
         for item in items
-        if not (item.info.still or item.frame_rate)
+        if item.is_packable
         for segment in range(int(item.start // SEGMENT), math.ceil(item.end / SEGMENT))
     }
     if not wanted:

@@ -10,18 +10,21 @@ from functools import partial
 from pathlib import Path
 
 from tercet.data.items import Item
-from tercet.media.probe import Info, probe
+from tercet.data.ranges import Ranges, with_shared_ranges
+from tercet.errors import MediaError
+from tercet.media.info import Info
+from tercet.media.probe import probe
 from tercet.media.still import frame_files
-from tercet.runtime import ranks
+from tercet.runtime import ranks, watchdog
 from tercet.runtime.collector import without_collecting
 from tercet.runtime.console import progress
 from tercet.runtime.pool import run_all
 from tercet.runtime.storage import cache_folder, digest, write_text
 
-_VERSION = 2  # of what `probe` finds; a new one makes every file be probed again
+_VERSION = 3  # of what `probe` finds; a new one makes every file be probed again
 _BLOCK, _BLOCKS = 1 << 16, 32
 _WORTH_SHARING = 64 << 20  # bytes in the first files; with more, each is a job of its own
-HASHED_WHOLE = _BLOCK * _BLOCKS  # bytes
+_HASHED_WHOLE = _BLOCK * _BLOCKS  # bytes
 Finding = tuple[str, int, Info]  # stamp, fingerprint and info
 
 
@@ -36,8 +39,8 @@ def stamp_of(path: Path | str, of_frames: bool = False) -> str:
     return f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
 
 
-def _fingerprint(path: Path) -> int:
-    """A hash of the file's size and bytes; of evenly spaced blocks if it is large."""
+def _sampled_hash(path: Path) -> int:
+    """Of the file's size and bytes; of evenly spaced blocks if it is large."""
     size = path.stat().st_size
     hashed = hashlib.blake2b(str(size).encode(), digest_size=7)
     with path.open("rb") as file:
@@ -47,15 +50,35 @@ def _fingerprint(path: Path) -> int:
     return int.from_bytes(hashed.digest())
 
 
+def _checksum(paths: Sequence[Path]) -> int:
+    from imagecodecs import deflate_crc32  # several times as fast as zlib's
+
+    checksum, block = 0, memoryview(bytearray(4 * _BLOCK))
+    for path in paths:
+        with watchdog.reading(path) as pulse, path.open("rb", buffering=0) as file:
+            while count := file.readinto(block):
+                checksum = deflate_crc32(block[:count], checksum)
+                pulse.beats += 1
+    return checksum
+
+
+def _identified(paths: Sequence[Path], info: Info) -> tuple[int, Info]:
+    """A fingerprint that every byte counts in. Two long recordings may differ in one second only."""
+    sampled = _sampled_hash(paths[0])
+    if len(paths) == 1 and paths[0].stat().st_size <= _HASHED_WHOLE:
+        return sampled, info
+    return sampled ^ _checksum(paths), info._replace(sampled_hash=sampled)
+
+
 def _examine(root: Path, files: Sequence[tuple[str, float, str]]) -> dict[str, Finding]:
     findings = {}
     for name, frame_rate, stamp in files:
         info, fingerprint = probe(root / name, frame_rate), 0
         try:
             if info.status != "unreadable":
-                fingerprint = _fingerprint(frame_files(root / name)[0] if frame_rate else root / name)
-        except OSError as error:  # it has only just gone
-            info = Info("unreadable", error.strerror or str(error))
+                fingerprint, info = _identified(frame_files(root / name) if frame_rate else [root / name], info)
+        except (OSError, MediaError) as error:  # it has only just gone, or stalled
+            info = Info("unreadable", getattr(error, "strerror", None) or str(error))
         findings[name] = (stamp, fingerprint, info)
     return findings
 
@@ -64,7 +87,7 @@ def _recall(cache: Path) -> dict[str, Finding]:
     try:
         names, stamps, marks, places, infos = json.loads(cache.read_bytes())
         return dict(
-            zip(names, zip(stamps, marks, map([*map(Info._make, infos)].__getitem__, places), strict=True), strict=True)
+            zip(names, zip(stamps, marks, map([*map(Info.of, infos)].__getitem__, places), strict=True), strict=True)
         )
     except OSError, ValueError, TypeError, IndexError:
         return {}
@@ -91,8 +114,10 @@ def _sort_out(
     return known, new
 
 
-def scan(root: Path, items: Sequence[Item], workers: int | None = None, remember: bool = True) -> list[Item]:
-    """The items, with what their files hold filled in."""
+def scan(
+    root: Path, items: Sequence[Item], workers: int | None = None, remember: bool = True, ranges: Ranges | None = None
+) -> list[Item]:
+    """The items, with what their files hold filled in. `ranges` are those that a model or an index is used to."""
     cache = cache_folder("scans") / f"{digest(_VERSION, os.fspath(root))}.json" if remember else None
     known, new = ranks.first(lambda: _sort_out(root, items, cache))
     large = sum(int(stamp.partition(" ")[0]) for _, frames, stamp in new[:64] if stamp and not frames) > _WORTH_SHARING
@@ -108,4 +133,5 @@ def scan(root: Path, items: Sequence[Item], workers: int | None = None, remember
                 _remember(cache, known)
                 saved = time.monotonic()
     with without_collecting():  # and without `_replace`, which is slow
-        return [tuple.__new__(Item, item[:7] + known[item.path] + item[10:]) for item in items]
+        scanned = [tuple.__new__(Item, item[:7] + known[item.path] + item[10:]) for item in items]
+    return with_shared_ranges(scanned, ranges or {})

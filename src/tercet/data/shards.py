@@ -27,9 +27,8 @@ _SCHEMA = pa.schema(
 
 
 def key_of(item: Item, segment: int) -> int:
-    return int.from_bytes(
-        blake2b(f"{item.path} {item.stamp} {segment}".encode(errors="backslashreplace"), digest_size=7).digest()
-    )
+    name = f"{item.path} {item.stamp} {segment}{item.reading}"
+    return int.from_bytes(blake2b(name.encode(errors="backslashreplace"), digest_size=7).digest())
 
 
 def write_shard(folder: Path, rows: list[dict[str, Any]]) -> None:

@@ -20,7 +20,7 @@ from tercet.runtime.storage import atomic, cache_folder, digest
 Signature = NDArray[np.float16]  # [frames, 64]: a frame's lowest spatial frequencies; zeros if it is blank
 
 FPS = 10
-_VERSION = 1
+_VERSION = 2
 _SIDE, _BLANK = 32, 0.5  # pixels; grey levels
 _FRAMES_PER_READ, _FILES_PER_JOB = 600, 32
 # Natural pictures fall off with frequency. Without this, two or three coefficients would decide every comparison.
@@ -35,7 +35,7 @@ def _signature(root: Path, item: Item) -> Signature:
     times = [item.start + frame / FPS for frame in range(max(math.ceil((last - item.start) * FPS), 1))]
     parts = []
     try:
-        with open_source(root / item.path, item.info, item.frame_rate) as source:
+        with open_source(root / item.path, item.info._replace(set_range=()), item.frame_rate) as source:
             for some in itertools.batched(times, _FRAMES_PER_READ, strict=False):
                 grey = source.pictures([Shot(some, Box(), _SIDE, _SIDE)])[0].mean(0)
                 lowest = (_COSINES @ grey @ _COSINES.T).reshape(-1, 64)

@@ -1,16 +1,23 @@
-"""Reading a CSV or TSV file as people save it: any usual separator, a title above the header, blank rows."""
+"""Reading a table as people save it: a workbook or any usual separator, a title above the header, blank rows."""
 
 import csv
 import difflib
 import io
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
-from tercet.data.folders import ROLE_NAMES
+from tercet.data import spreadsheets
+from tercet.data.folders import is_media
+from tercet.data.roles import BESIDE_TRAIN
 from tercet.data.tree import read_text
 from tercet.errors import TercetError, suggest
+from tercet.runtime.storage import from_inert
+
+type Lines = Iterable[tuple[int, list[str]]]  # each row's first line, and its cells
 
 _SEPARATORS = ",;\t|"
 _LINES_ABOVE_HEADER = 50
@@ -20,37 +27,59 @@ class NoHeaderError(TercetError):
     """The file is some other kind of table."""
 
 
+class _Header(NamedTuple):
+    reading: str  # a separator, or the name of a sheet
+    line: int
+    cells: list[str]
+    places: dict[str, int]  # of the known columns
+
+
 class Table:
     def __init__(self, path: Path, columns: Mapping[str, Sequence[str]], required: Sequence[str]) -> None:
         """`columns` gives each column's accepted names, best first. Other columns are ignored."""
-        self.path, self._text, self._columns = path, read_text(path), columns
-        self.names: dict[str, str] = {}  # what the file calls each column that it has
-        if "\0" in self._text:
-            raise TercetError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.")
-        tops = {
-            separator: list(itertools.islice(self._lines(separator), _LINES_ABOVE_HEADER)) for separator in _SEPARATORS
-        }
+        self.path, self._columns = path, columns
+        self.is_workbook = path.suffix.lower() in spreadsheets.SUFFIXES
+        self._readings = self._sheets() if self.is_workbook else self._separated()
+        tops = {name: list(itertools.islice(self._lines(name), _LINES_ABOVE_HEADER)) for name in self._readings}
         headers = [
-            (len(places), -line, separator, cells, places)
-            for separator, lines in tops.items()
+            _Header(reading, line, cells, places)
+            for reading, lines in tops.items()
             for line, cells in lines
             if set(required) <= set(places := self._places(cells))
         ]
         if not headers:
             raise self._no_header(tops, required)
-        _, line, self._separator, self._header, self._found = max(headers, key=lambda header: header[1::-1])
-        self._header_line = -line
+        if self.is_workbook and len(sheets := list(dict.fromkeys(header.reading for header in headers))) > 1:
+            raise TercetError(f"{path} has a table on the sheets {' and '.join(sheets)}. Join them in one sheet.")
+        best = min(headers, key=lambda header: (header.line, -len(header.places)))
+        self._reading, self._header_line, self._header, self._found = best
+        # What the file calls each column that it has.
         self.names = {column: _plain(self._header[place]) for column, place in self._found.items()}
         self._check_header()
 
-    def _lines(self, separator: str) -> Iterator[tuple[int, list[str]]]:
-        reader = csv.reader(io.StringIO(self._text), delimiter=separator, skipinitialspace=separator != "\t")
+    def _sheets(self) -> dict[str, Callable[[], Lines]]:
+        return {name: partial(enumerate, rows, 1) for name, rows in spreadsheets.read_sheets(self.path).items()}
+
+    def _separated(self) -> dict[str, Callable[[], Lines]]:
+        text = read_text(self.path)
+        if "\0" in text:
+            raise TercetError(f"{self.path} is not text. Save it as 'CSV UTF-8'.")
+        return {separator: partial(self._split, text, separator) for separator in _SEPARATORS}
+
+    def _split(self, text: str, separator: str) -> Lines:
+        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=separator != "\t")
+        line = 1
         try:
             for cells in reader:
-                if any(cells := [cell.strip() for cell in cells]):
-                    yield reader.line_num, cells
+                yield line, cells
+                line = reader.line_num + 1
         except csv.Error as error:
-            raise self.error(reader.line_num, f"{error}; is a quotation mark left open?") from error
+            raise self.error(line, f"{error}; is a quotation mark left open?") from error
+
+    def _lines(self, reading: str) -> Iterator[tuple[int, list[str]]]:
+        for line, cells in self._readings[reading]():
+            if any(stripped := [cell.strip() for cell in cells]):
+                yield line, stripped
 
     def _places(self, cells: list[str]) -> dict[str, int]:
         names = [_plain(cell) for cell in cells]
@@ -81,7 +110,7 @@ class Table:
 
     def ignored(self) -> dict[str, set[str]]:
         """The other named columns, each with some of its values."""
-        rows = (cells for line, cells in self._lines(self._separator) if line > self._header_line)
+        rows = (cells for line, cells in self._lines(self._reading) if line > self._header_line)
         some = list(itertools.islice(rows, 100))
         return {
             name: {cells[place] for cells in some if place < len(cells)} - {""}
@@ -94,24 +123,32 @@ class Table:
 
     def role(self, line: int, cell: str) -> str:
         """What a cell of the split's column means."""
-        if (role := ROLE_NAMES.get(cell.lower())) is None:
+        if (role := BESIDE_TRAIN.get(cell.lower())) is None:
             raise self.error(line, f"the split cannot be '{cell}'. {suggest(cell, ('train', 'val', 'test'))}")
         return role
 
     def __iter__(self) -> Iterator[tuple[int, dict[str, str]]]:
         """Each row's line number and cells. A column that the file lacks is empty."""
         blank = dict.fromkeys(self._columns, "")
-        for line, cells in self._lines(self._separator):
+        for line, cells in self._lines(self._reading):
             if line <= self._header_line or cells == self._header or (cells[0].startswith("# ") and len(cells) == 1):
                 continue
-            if any(cells[len(self._header) :]):
+            if any(cells[len(self._header) :]) and not self.is_workbook:
                 raise self.error(
-                    line, f"it has more cells than the header. Quote any cell that holds '{self._separator}'"
+                    line, f"it has more cells than the header. Quote any cell that holds '{self._reading}'"
                 )
-            row = {column: cells[place] for column, place in self._found.items() if place < len(cells)}
-            if any("\n" in cell for cell in row.values()):
+            row = {column: from_inert(cells[place]) for column, place in self._found.items() if place < len(cells)}
+            if not self.is_workbook and ("\n" in "".join(row.values()) or any(map(self._has_swallowed_rows, cells))):
                 raise self.error(line, "a cell spans several lines; is a quotation mark left open?")
             yield line, blank | row
+
+    def _has_swallowed_rows(self, cell: str) -> bool:
+        """A note may have several lines, but none that looks like a row of the table."""
+        for text in cell.split("\n")[1:]:
+            cells = [each.strip(' "') for each in text.split(self._reading)]
+            if len(cells) > 1 and (len(cells) >= len(self._header) or any(map(is_media, cells))):
+                return True
+        return False
 
 
 def _plain(name: str) -> str:

@@ -1,6 +1,7 @@
 """The files of a dataset, and finding the one that a list means."""
 
 import functools
+import io
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -8,8 +9,9 @@ from pathlib import Path
 
 from tercet.data.folders import fold, is_media, stem
 from tercet.data.items import Catalog, Item
+from tercet.data.roles import roles_by_folder
 from tercet.errors import TercetError
-from tercet.media.still import is_still
+from tercet.media.suffixes import is_still
 
 LARGEST_LIST = 1 << 30  # bytes, some ten million rows
 
@@ -17,10 +19,11 @@ LARGEST_LIST = 1 << 30  # bytes, some ten million rows
 def read_text(path: Path) -> str:
     if path.stat().st_size > LARGEST_LIST:
         raise TercetError(f"{path} is past the limit of 1 GiB for a list of labels.")
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise TercetError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+    from bs4 import UnicodeDammit  # which takes a while to import
+
+    # Excel saves "CSV" in Windows' encoding, and "Unicode Text" as UTF-16 with a mark.
+    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+    return io.StringIO(text, newline=None).read()
 
 
 def read_fields(path: Path, pattern: str, example: str) -> list[tuple[str, ...]]:
@@ -56,6 +59,14 @@ class Tree:
         for path in self.media:
             index[fold(stem(path))].append(path)
         return dict(index)
+
+    @functools.cached_property
+    def _roles(self) -> dict[str, str]:
+        return roles_by_folder(self.media)
+
+    def role_of(self, path: str) -> str:
+        """What a file's folders say that it is for. It may be missing, or lie elsewhere."""
+        return self._roles.get(path) or roles_by_folder([path])[path]
 
     @functools.cached_property
     def _present(self) -> frozenset[str]:

@@ -75,8 +75,9 @@ def caption(bench: Bench, out: Path | None) -> dict[str, Any]:
         guesses[network] = [text for part in rows[test].split(32) for text in captioner.describe(part.to(bench.device))]
     found = {network: caption_statistics(texts, [item.labels for item in items]) for network, texts in guesses.items()}
     intervals = {key: interval(f, [item.source for item in items]) for key, f in found[TRAINED].items()}
-    return without_top1(found[TRAINED], found.get(UNTRAINED, {}), intervals, "CIDEr-D", len(test)) | {
+    result = without_top1(found[TRAINED], found.get(UNTRAINED, {}), intervals, "CIDEr-D", len(test)) | {
         "captions": [{"path": item.path, "caption": text} for item, text in zip(items, guesses[TRAINED], strict=True)],
         "warnings": bench.task.warnings,
         **skips(bench.task.skipped),
     }
+    return bench.task.leaks.applied_to(result)

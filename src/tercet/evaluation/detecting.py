@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,9 +20,9 @@ from tercet.errors import TercetError
 from tercet.evaluation.bench import TRAINED, UNTRAINED
 from tercet.evaluation.control import control_of
 from tercet.evaluation.intervals import score_interval
+from tercet.evaluation.leaks import without_leaks
 from tercet.evaluation.metrics import Statistic
 from tercet.evaluation.summary import without_top1
-from tercet.evaluation.task import overlap_warnings
 from tercet.inference.keys import weights_digest
 from tercet.media.still import open_still, planes_of
 from tercet.methods.detection import Detector
@@ -52,6 +53,8 @@ def detect(
         )
     skipped = train.skipped + test.skipped
     tell_skipped(skipped)
+    [scored], leaks = without_leaks([(train.items, test.items)], model.trained_on, {}, settings.leaks == "keep")
+    test.ids, test.items = (list(itertools.compress(each, scored)) for each in (test.ids, test.items))
     starts = {TRAINED: model}
     if control:
         starts[UNTRAINED] = control_of(model.recipe, model.recipe, ["video"], root, train.items, device, 0)
@@ -75,7 +78,7 @@ def detect(
         found[name] = statistics(test, _detections(detector, list(train.categories), test, device))
     intervals = {key: score_interval(f, test.ids, draws=_DRAWS) for key, f in found[TRAINED].items()}
     result = without_top1(found[TRAINED], found.get(UNTRAINED, {}), intervals, "box_AP", len(test.ids))
-    return result | {"warnings": overlap_warnings([(train.items, test.items)], model.trained_on), **skips(skipped)}
+    return leaks.applied_to(result | {"warnings": [], **skips(skipped)})
 
 
 @torch.no_grad()
@@ -90,7 +93,7 @@ def _detections(
     results: dict[str, list[dict[str, Any]]] = {"bbox": [], **({"segm": []} if settings.masks else {})}
     with progress("Detecting", len(test.ids)) as bar:
         for place, number in enumerate(test.ids):
-            picture = planes_of(open_still(test.root / test.items[place].path))
+            picture = planes_of(open_still(test.root / test.items[place].path, test.items[place].info))
             height, width = picture.shape[1:]
             small = resized(picture, test_scale(settings, height, width))
             found = method.detect(torch.tensor(small, device=device))

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from tercet.data.splits import apart, folds
 from tercet.evaluation.bench import TRAINED, Bench
 from tercet.evaluation.intervals import mean_of
 from tercet.evaluation.metrics import Outcome, Statistic, classification, headline
@@ -16,9 +17,11 @@ from tercet.evaluation.neighbours import knn_scores, nearest
 from tercet.evaluation.probes import save_probe
 from tercet.evaluation.solver import CrossEntropy, Design, Loss, SquaredHinge, solve
 from tercet.evaluation.task import Split
-from tercet.runtime.console import progress
+from tercet.evaluation.temperature import best_scale, scale_and_shift
+from tercet.runtime.console import progress, say
 
 _STRENGTHS = tuple(np.logspace(-6, 5, 45).tolist())  # MVMA's, per item: cost = 1 / (strength * items)
+_FOLDS = 5
 _RECALLS = (1, 5, 20)
 
 
@@ -86,7 +89,7 @@ class _LinearProbe:
             files, windows = (functional.normalize(rows, dim=-1) for rows in (files, windows))
         self._files, self._windows = files, windows[: bench.task.trainable]
         self._task, self._settings, self._logistic = bench.task, settings, logistic
-        # From the strongest penalty to the weakest, which is the order for warm starts, and for breaking ties.
+        # From the strongest penalty to the weakest, which is the order for warm starts.
         self._sweep = sorted(settings.sweep or (_STRENGTHS if logistic else [1.0]), reverse=logistic)
 
     def _solutions(self, train: list[int], sweep: Sequence[float]) -> tuple[Design, Iterator[Tensor]]:
@@ -111,7 +114,10 @@ class _LinearProbe:
 
     def score(self, split: Split) -> Outcome:
         def best(outcomes: list[Outcome], part: Split) -> int:
-            return int(np.argmax([headline(outcome, len(part.test)) for outcome in outcomes]))
+            """Of equals the middle one, which is furthest from the penalties that fail."""
+            figures = np.array([headline(outcome, len(part.test)) for outcome in outcomes])
+            equals = (figures == figures.max()).nonzero()[0]
+            return int(equals[len(equals) // 2]) if len(equals) else len(figures) // 2
 
         outcomes = self._fits(split)
         if len(outcomes) == 1:
@@ -130,8 +136,29 @@ class _LinearProbe:
         if self._task.own_split:
             self._windows = self._files[:, None]
         sweep = self._sweep[: self._sweep.index(chosen) + 1] if chosen is not None else self._sweep
+        sweep = sweep[::-4][::-1]  # every fourth is warm enough a start for the next
         design, (*_, weights) = self._solutions(places, sweep)
-        save_probe(bench, places, *design.plain(weights), out)
+        weight, bias = (each.cpu() for each in design.plain(weights))
+        scale, shift = self._calibration(places, sweep)
+        save_probe(bench, places, weight * scale, bias * scale + shift, out)
+
+    def _calibration(self, places: list[int], sweep: Sequence[float]) -> tuple[Tensor | float, Tensor | float]:
+        """From each item's scores under a probe that was fitted without its source."""
+        numbers, scores, tested = folds(self._task.pick(places), _FOLDS), [], []
+        for fold in set(numbers):
+            train, test = apart(places, [number == fold for number in numbers])
+            # An item whose class went with it says nothing about a probe that knows every class.
+            known = self._task.targets[train].any(0)
+            if test := [place for place in test if self._task.targets[place, known].any()]:
+                design, (*_, weights) = self._solutions(train, sweep)
+                scores.append(design.scores(weights, self._files[test]).cpu())
+                tested += test
+        if not tested:
+            say("Each class has only one recording, so the probe's scores cannot be calibrated.")
+            return 1.0, 0.0
+        if self._task.multi_label:
+            return scale_and_shift(torch.cat(scores), self._task.targets[tested])
+        return best_scale(torch.cat(scores), self._task.targets[tested]), 0.0
 
 
 def linear_probe(bench: Bench, network: str, *, logistic: bool, out: Path | None) -> list[Outcome]:

@@ -17,7 +17,7 @@ from tercet.augment.pictures import PicturePipeline
 from tercet.data.corpus import Corpus
 from tercet.data.facts import targets_of
 from tercet.data.items import Item
-from tercet.data.splitting import apart, held_out
+from tercet.data.splits import apart, held_out
 from tercet.data.views import Windows
 from tercet.errors import TercetError, needing
 from tercet.inference.calibration import some

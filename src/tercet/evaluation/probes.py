@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from tercet.data.ranges import ranges_of
 from tercet.errors import TercetError
 from tercet.evaluation.bench import TRAINED, Bench
 from tercet.evaluation.trained import classifier_recipe
@@ -23,6 +24,7 @@ def save_probe(bench: Bench, places: list[int], weight: Tensor, bias: Tensor, ou
     facts = {"standardise": False, "dropout": 0.0, "averages": "logits"}
     recipe = recipe.model_copy(update={"name": "probe", "method": recipe.method.model_copy(update=facts)})
     model = Model(recipe, build_method(recipe), start.trained_on.union(item.fingerprint for item in items))
+    model.ranges = ranges_of(items)
     columns, first = [bench.task.classes.index(label) for label in recipe.method.label_sets["class"]], 0
     for modality in recipe.modalities:
         model.method.backbone(modality).load_state_dict(start.method.backbone(modality).state_dict())

@@ -33,7 +33,7 @@ def summarise(task: Task, trained: Sequence[Outcome], untrained: Sequence[Outcom
         for outcomes in (trained, untrained)
     )
     intervals = {name: score_interval(_over_splits(task, trained, name), sources) for name in names}
-    return {
+    result = {
         "top1": None if task.multi_label else figures[names[0]],
         "ci95": intervals[names[0]],
         "untrained_top1": None if task.multi_label else controls.get(names[0]),
@@ -51,6 +51,7 @@ def summarise(task: Task, trained: Sequence[Outcome], untrained: Sequence[Outcom
         "warnings": task.warnings,
         **skips(task.skipped),
     }
+    return task.leaks.applied_to(result)
 
 
 def without_top1(
@@ -86,7 +87,7 @@ def over_facets(results: dict[str, dict[str, Any]]) -> dict[str, Any]:
         "top1": mean if accuracies else None,
         "ci95": [mean - below, mean + above],
         "untrained_top1": controls.get("mean") if accuracies else None,
-        **{key: sum(each[key] for each in results.values()) for key in ("items", "skipped")},
+        **{key: sum(each[key] for each in results.values()) for key in ("items", "skipped", "left_out")},
         "metrics": own | {"mean": mean},
         "intervals": {name: each["ci95"] for name, each in results.items()} | {"mean": [mean - below, mean + above]},
         "untrained_metrics": controls,

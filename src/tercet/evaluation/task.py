@@ -1,6 +1,7 @@
 """What is scored: labelled items, their splits, and whatever makes the score less than fair."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +10,14 @@ from typing import NamedTuple
 from torch import Tensor
 
 from tercet.data.facts import targets_of
-from tercet.data.folders import ROLE_NAMES
-from tercet.data.items import TEST, TRAIN, VAL, Catalog, Item, Skipped, causes, obstacle, trimmed
-from tercet.data.splitting import apart, held_out, of_each_class
+from tercet.data.items import Catalog, Item, Skipped, causes, obstacle, trimmed
+from tercet.data.splits import apart, held_out, of_each_class, scored_parts
 from tercet.errors import TercetError
 from tercet.evaluation.intervals import FEW_SOURCES
+from tercet.evaluation.leaks import Leaks, repeats_of, seen_by, without_leaks
+from tercet.recipes.evaluation import Evaluation
+
+type Sides = dict[str, tuple[list[int], list[int]]]  # by split, the training and the test places in a catalog
 
 _TEST_SHARE = 0.2  # of the sources, where the data has no split
 
@@ -34,6 +38,7 @@ class Task:
     skipped: list[Skipped]
     warnings: list[str]
     own_split: bool = False  # the data had none, so one was made up
+    leaks: Leaks = dataclasses.field(default_factory=Leaks)
 
     @property
     def multi_label(self) -> bool:
@@ -69,41 +74,31 @@ def make_task(
     stills: bool,
     split: str | None,
     trained_on: frozenset[int],
-    per_class: int = 0,
+    settings: Evaluation,
+    workers: int | None,
 ) -> Task:
     """From a scanned catalog. `split` names an official split, or says whether to test on "val" or "test"."""
-    part = ROLE_NAMES.get((split or "").lower())
-    if part == TRAIN:
-        raise TercetError("--split names what to test on: val, test, or one of the dataset's splits.")
-    roles = {name: catalog.roles(name) for name in (catalog.splits if split is None or part else [split])}
-    kept, skipped, warnings = [], [], []
-    for place, item in enumerate(catalog.items):
-        if cause := obstacle(item, modalities, stills) if item.labels else "it has no label":
-            skipped.append(Skipped(item.path, cause))
-        else:
-            kept.append(place)
-    if not kept:
-        raise TercetError(f"Nothing in {catalog.root} can be scored: {causes(skipped)}.")
-    sides, own_split = {}, False
-    for name, all_roles in roles.items():
-        found = {role: [place for place in kept if all_roles[place] == role] for role in (TRAIN, VAL, TEST)}
-        train, test = found[TRAIN], found[part] if part else found[TEST] or found[VAL]
-        if not (train and test) and split is None and len(roles) == 1:
-            (train, test), own_split = _own_split(catalog, train or test), True
-            warnings.append(f"The data has no usable split, so {len(test)} items were set aside to test on.")
-        if per_class:
-            train, test = (
-                [side[p] for p in of_each_class([catalog.items[p] for p in side], per_class)] for side in (train, test)
-            )
-        if train and test:
-            sides[name] = train, test
-        elif len(roles) > 1:
-            warnings.append(f"Split {name} is left out: it has no usable {'test' if train else 'training'} files.")
+    kept, skipped = _scorable(catalog, modalities, stills)
+    sides, warnings = scored_parts(catalog, split, kept), []
+    own_split = split is None and len(sides) == 1 and not all(*sides.values())
+    if own_split:
+        [(name, (train, test))] = sides.items()
+        sides[name] = train, test = _own_split(catalog, train or test, trained_on)
+        warnings.append(f"The data has no usable split, so {len(test)} items were set aside to test on.")
+    if settings.per_class:
+        sides = {
+            name: (_few(catalog, a, settings.per_class), _few(catalog, b, settings.per_class))
+            for name, (a, b) in sides.items()
+        }
+    every = list(sides)
+    sides = {name: side for name, side in sides.items() if all(side)}
     if not sides:
-        raise TercetError(f"{catalog.root} has no split with both training and {part or 'test'} files that are usable.")
-    order = list(
-        dict.fromkeys(place for side in zip(*sides.values(), strict=True) for places in side for place in places)
-    )
+        raise TercetError(f"{catalog.root} has no split with both training and test files that are usable.")
+    sides, leaks = _clean(catalog, sides, trained_on, settings.leaks == "keep", workers)
+    if lost := [name for name in every if name not in sides]:
+        warnings.append(f"Splits with no clean and usable files are left out: {', '.join(lost)}.")
+
+    order = list(dict.fromkeys(place for side in zip(*sides.values(), strict=True) for part in side for place in part))
     renumber = {place: number for number, place in enumerate(order)}
     items = [trimmed(catalog.items[place], modalities) for place in order]
     captions = catalog.layout == "captions"  # which are no classes
@@ -111,40 +106,66 @@ def make_task(
     if len(classes) < 2 and not captions:
         raise TercetError(f"Scoring needs two classes or more, and {catalog.root} has only '{classes[0]}'.")
     splits = [Split(name, *([renumber[place] for place in side] for side in pair)) for name, pair in sides.items()]
-    task = Task(catalog.root, items, classes, targets_of(items, classes), splits, skipped, warnings, own_split)
+    task = Task(catalog.root, items, classes, targets_of(items, classes), splits, skipped, warnings, own_split, leaks)
     if (sources := len({items[place].source for split in splits for place in split.test})) < FEW_SOURCES:
         warnings.append(f"Warning: the test items come from only {sources} recordings, so the scores say little.")
-    warnings += overlap_warnings(
-        [(task.pick(train), task.pick(test)) for _, train, test in splits], trained_on, not captions
-    )
+    if not captions and (strangers := _of_unknown_classes(task)):
+        warnings.append(
+            f"Warning: {len(strangers)} test files have a class that no training file has, such as {strangers[0]}."
+        )
     return task
 
 
-def _own_split(catalog: Catalog, places: list[int]) -> tuple[list[int], list[int]]:
+def _scorable(catalog: Catalog, modalities: Sequence[str], stills: bool) -> tuple[list[int], list[Skipped]]:
+    kept, skipped = [], []
+    for place, item in enumerate(catalog.items):
+        if cause := obstacle(item, modalities, stills) if item.labels else "it has no label":
+            skipped.append(Skipped(item.path, cause))
+        else:
+            kept.append(place)
+    if not kept:
+        raise TercetError(f"Nothing in {catalog.root} can be scored: {causes(skipped)}.")
+    return kept, skipped
+
+
+def _few(catalog: Catalog, places: list[int], count: int) -> list[int]:
+    return [places[chosen] for chosen in of_each_class([catalog.items[place] for place in places], count)]
+
+
+def _own_split(catalog: Catalog, places: list[int], trained_on: frozenset[int]) -> tuple[list[int], list[int]]:
+    """Sources that the model has not seen are tested on, if there are any."""
     items = [catalog.items[place] for place in places]
-    held = held_out(
-        [item._replace(labels=()) for item in items] if catalog.layout == "captions" else items, _TEST_SHARE
-    )
+    if catalog.layout == "captions":
+        items = [item._replace(labels=()) for item in items]
+    held = held_out(items, _TEST_SHARE, is_barred=seen_by(trained_on))
+    if not any(held):
+        held = held_out(items, _TEST_SHARE)
     if not any(held):
         raise TercetError(f"{catalog.root} has too few separate recordings to split. Give a table with a split column.")
     return apart(places, held)
 
 
-def overlap_warnings(
-    sides: Iterable[tuple[list[Item], list[Item]]], trained_on: frozenset[int], by_class: bool = True
-) -> list[str]:
-    """What makes a score unfair, from each split's training and test items."""
-    found: dict[str, dict[str, None]] = {}
-    for train, test in sides:
-        files, groups = {item.fingerprint for item in train}, {item.group for item in train if item.group}
-        labels = {label for item in train for label in item.labels}
-        for item in test:
-            faults = {
-                "are also in the training part, as the same file or a copy": item.fingerprint in files,
-                "share a source with training files": item.group in groups and item.fingerprint not in files,
-                "were used to train this model": item.fingerprint in trained_on,
-                "have a class that no training file has": by_class and not labels.issuperset(item.labels),
-            }
-            for fault in filter(faults.__getitem__, faults):
-                found.setdefault(fault, {})[item.path] = None
-    return [f"Warning: {len(paths)} test files {fault}, such as {next(iter(paths))}." for fault, paths in found.items()]
+def _clean(
+    catalog: Catalog, sides: Sides, trained_on: frozenset[int], keep: bool, workers: int | None
+) -> tuple[Sides, Leaks]:
+    def pick(places: Iterable[int]) -> list[Item]:
+        return [catalog.items[place] for place in places]
+
+    trains, tests = (pick(sorted(set().union(*parts))) for parts in zip(*sides.values(), strict=True))
+    repeats = {} if keep else repeats_of(catalog.root, trains, tests, workers)
+    pairs = [(pick(train), pick(test)) for train, test in sides.values()]
+    chosen, leaks = without_leaks(pairs, trained_on, repeats, keep)
+    clean = {
+        name: (train, list(itertools.compress(test, scored)))
+        for (name, (train, test)), scored in zip(sides.items(), chosen, strict=True)
+        if any(scored)
+    }
+    return clean, leaks
+
+
+def _of_unknown_classes(task: Task) -> list[str]:
+    paths = []
+    for _, train, test in task.splits:
+        known = {label for item in task.pick(train) for label in item.labels}
+        paths += [item.path for item in task.pick(test) if not known.issuperset(item.labels)]
+    return list(dict.fromkeys(paths))

@@ -13,13 +13,15 @@ from tercet.data.inputs import with_classes
 from tercet.data.items import Item
 from tercet.evaluation.bench import TRAINED, Bench
 from tercet.evaluation.metrics import Outcome, classification, headline
-from tercet.evaluation.task import Split
+from tercet.evaluation.task import Split, Task
+from tercet.evaluation.temperature import best_scale
 from tercet.inference.features import extract
 from tercet.inference.keys import weights_digest
 from tercet.methods.supervised import Supervised
 from tercet.recipes import methods
 from tercet.recipes.loading import validate
 from tercet.recipes.settings import Recipe
+from tercet.runs.folder import RunFolder
 from tercet.runs.model_file import Model
 from tercet.train.downstream import train_classifier
 
@@ -63,6 +65,17 @@ def _predict(bench: Bench, model: Model, test: list[int]) -> Tensor:
     return scores
 
 
+def _calibrate(model: Model, task: Task, probs: Tensor, test: list[int]) -> None:
+    """The test items are the only ones that it has not seen. A temperature changes none of their rankings."""
+    assert isinstance(model.method, Supervised)
+    columns = [task.classes.index(label) for label in model.recipe.method.label_sets["class"]]
+    probs, targets = probs[test][:, columns], task.targets[test][:, columns]
+    known = targets.any(1) & probs.any(1)
+    if known.any() and not task.leaks.scored:
+        logits = model.method.logits_of(probs[known])
+        model.temperatures = {"class": 1 / best_scale(logits, targets[known], model.method.multi_label)}
+
+
 def classifier(bench: Bench, network: str, *, frozen: bool, out: Path | None) -> list[Outcome]:
     """`out` keeps the first split's run; those of further splits go beside it."""
 
@@ -70,7 +83,11 @@ def classifier(bench: Bench, network: str, *, frozen: bool, out: Path | None) ->
         items, start = bench.task.pick(split.train), bench.models[network]
         recipe = classifier_recipe(bench, network, frozen, rate, items)
         model = train_classifier(lambda: start, recipe, bench.task.root, items, keep, bench.device, bench.workers)
-        return _predict(bench, model, split.test)
+        scores = _predict(bench, model, split.test)
+        if keep:
+            _calibrate(model, bench.task, scores, split.test)
+            RunFolder(keep).save_model(model)
+        return scores
 
     def outcome(scores: Tensor, split: Split) -> Outcome:
         return classification(scores[split.test], bench.task.targets[split.test], bench.task.multi_label)

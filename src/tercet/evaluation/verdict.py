@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -12,18 +13,19 @@ from torch.nn import functional
 from tercet.data.corpus import Corpus, Store
 from tercet.data.facts import targets_of
 from tercet.data.items import Item, obstacle
-from tercet.data.splitting import apart, held_out, held_out_endings, pieces
+from tercet.data.splits import FEWEST, MOST_HELD
 from tercet.data.views import Windows
 from tercet.evaluation.intervals import interval, mean_of, score_interval
 from tercet.evaluation.metrics import confusion, hits
 from tercet.evaluation.neighbours import knn_scores
+from tercet.evaluation.temperature import best_scale
 from tercet.inference.calibration import calibrate, calibration_sample, some
 from tercet.inference.features import extract
-from tercet.recipes.settings import SECTIONS, Recipe
+from tercet.methods.supervised import Supervised
+from tercet.recipes.settings import SECTIONS
 from tercet.runs.model_file import Model
 
-FEWEST = 6  # held-out sources; with fewer, no gain can be told from luck
-_MOST_HELD, _MOST_NEIGHBOURS, _MOST_CLASSES = 1000, 2000, 200
+_MOST_NEIGHBOURS, _MOST_CLASSES = 2000, 200
 _WINDOWS = 4
 _LEVEL, _LEAST_GAIN = 0.98, 1.0  # a stricter level than usual, since several scores get their chance
 
@@ -38,29 +40,6 @@ class Score(NamedTuple):
 class Embedded(NamedTuple):
     rows: list[Tensor]  # for each network, [items, windows, D]
     items: list[Item]  # those that could be read
-
-
-def set_aside(items: Sequence[Item], recipe: Recipe) -> tuple[list[Item], list[Item]]:
-    """The pieces to train on, and those kept back for the verdict."""
-    parts = pieces(items, recipe)
-    share = min(recipe.train.hold_out, _MOST_HELD / len(parts))
-    if not share:
-        return parts, []
-    if (sources := len({item.group or item.fingerprint for item in items})) >= 3 * FEWEST:
-        share = max(share, FEWEST / sources)
-        held = held_out(parts, share)
-        if _sources(parts, held) < FEWEST:  # folders of one recording each are no classes to keep in balance
-            held = held_out([part._replace(labels=()) for part in parts], share)
-    else:  # few recordings: each of their pieces has to count as a source
-        parts = [part._replace(group=f"{part.path}@{part.start}") for part in parts]
-        held = held_out_endings(parts, max(share, FEWEST / len(parts)))
-    if len(parts) < 3 * FEWEST or _sources(parts, held) < FEWEST:
-        return parts, []
-    return apart(parts, held)
-
-
-def _sources(items: Sequence[Item], chosen: Sequence[bool]) -> int:
-    return len({item.source for item in itertools.compress(items, chosen)})
 
 
 class Examination:
@@ -79,7 +58,7 @@ class Examination:
         for modality in self._recipe.modalities:
             items, plan = calibration_sample(self._recipe, [modality], self._having(some(trained_on, 50_000), modality))
             calibrate(self._methods, Corpus(self._stores, items), plan, self._device, self._workers)
-        results = self._scores(trained_on, some(held, _MOST_HELD)) if held else ()
+        results = self._scores(trained_on, some(held, MOST_HELD)) if held else ()
         scores = [_compare(*result) for result in results if len(set(result.sources)) >= FEWEST]
         if not scores:
             cause = (
@@ -97,6 +76,29 @@ class Examination:
                 "Train for longer, add files, or try another optimiser.lr."
             )
         return {"learned": learned, "summary": summary, "scores": scores}
+
+    def temperatures(self, held: Sequence[Item]) -> dict[str, float]:
+        """For each facet with labelled items among those held out, the one that calibrates what `tag` gives."""
+        method, sets, found = self._methods[0], self._recipe.method.label_sets, {}
+        if not (items := [item for item in some(held, MOST_HELD) if item.labels] if sets else []):
+            return {}
+        total, counts = torch.zeros(len(items), sum(map(len, sets.values()))), torch.zeros(len(items), 1)
+        for modality in self._recipe.modalities:
+            places = [place for place, item in enumerate(items) if not obstacle(item, [modality], item.info.still)]
+            corpus = Corpus(self._stores, [items[place] for place in places])
+            plan = Windows.of(self._recipe, [modality], 1 if all(item.info.still for item in items) else _WINDOWS)
+            networks = {modality: (modality, partial(method.logits, modality))}
+            rows, read, _ = extract(networks, corpus, plan, self._device, self._workers)
+            for logits in rows.values():
+                total[places] += logits.mean(1)
+                counts[places] += read[:, None]
+        parts = (total if isinstance(method, Supervised) else total / counts).split([*map(len, sets.values())], 1)
+        for (name, labels), logits in zip(sets.items(), parts, strict=True):
+            targets = targets_of(items, labels)
+            own = torch.tensor([item.facet == name or isinstance(method, Supervised) for item in items])
+            if (own := own & targets.any(1) & (counts[:, 0] > 0)).any():
+                found[name] = 1 / best_scale(logits[own], targets[own], getattr(method, "multi_label", False))
+        return found
 
     def _embed(self, items: Sequence[Item], modality: str, augmented: bool = False) -> Embedded:
         recipe, items = self._recipe, self._having(items, modality)

@@ -1,5 +1,6 @@
 """`--protocol zero-shot`: each clip takes the class whose embedded name is nearest by cosine. Nothing is trained."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,15 +10,17 @@ from torch.nn import functional
 
 from tercet.data.corpus import Corpus
 from tercet.data.facts import targets_of
-from tercet.data.folders import ROLE_NAMES
-from tercet.data.items import TEST, VAL, Catalog, causes, tell_skipped, usable
+from tercet.data.items import Catalog, causes, tell_skipped, usable
 from tercet.data.names import readable
+from tercet.data.roles import ROLE_NAMES
+from tercet.data.splits import scored_parts
 from tercet.data.views import Windows
 from tercet.errors import TercetError
 from tercet.evaluation.control import control_of
+from tercet.evaluation.leaks import without_leaks
 from tercet.evaluation.metrics import classification
 from tercet.evaluation.summary import summarise
-from tercet.evaluation.task import Split, Task, overlap_warnings
+from tercet.evaluation.task import Split, Task
 from tercet.inference.features import extract
 from tercet.inference.words import embed_words, facet_for
 from tercet.methods.base import Method
@@ -25,21 +28,21 @@ from tercet.recipes.evaluation import Evaluation
 from tercet.runs.model_file import Model
 
 
-def _task(catalog: Catalog, modalities: Sequence[str], stills: bool, split: str | None, model: Model) -> Task:
-    """The test part, or everything where there is none. No training files are needed."""
-    part = ROLE_NAMES.get((split or "").lower())
-    roles = catalog.roles(catalog.splits[0] if split is None or part else split)
-    labelled = [(item, role) for item, role in zip(catalog.items, roles, strict=True) if item.labels]
-    parts = ([item for item, role in labelled if role == wanted] for wanted in ([part] if part else [TEST, VAL]))
-    items, skipped = usable(
-        next(filter(None, parts), [] if part else [item for item, _ in labelled]), modalities, stills
-    )
-    classes = sorted({label for item, _ in labelled for label in item.labels})
+def _task(
+    catalog: Catalog, modalities: Sequence[str], stills: bool, split: str | None, model: Model, settings: Evaluation
+) -> Task:
+    """The first split's test part, or everything where there is none. No training files are needed."""
+    labelled = [item for item in catalog.items if item.labels]
+    _, test = next(iter(scored_parts(catalog, split).values()))
+    tested = [catalog.items[place] for place in test] if test or split in ROLE_NAMES else labelled
+    items, skipped = usable(tested, modalities, stills)
+    classes = sorted({label for item in labelled for label in item.labels})
     if not items or len(classes) < 2:
         raise TercetError(f"{catalog.root} needs usable test files, and two classes or more. {causes(skipped)}".strip())
-    warnings = overlap_warnings([([], items)], model.trained_on, by_class=False)
+    [scored], leaks = without_leaks([([], items)], model.trained_on, {}, settings.leaks == "keep")
+    items = list(itertools.compress(items, scored))
     splits = [Split(split or "1", [], list(range(len(items))))]
-    return Task(catalog.root, items, classes, targets_of(items, classes), splits, skipped, warnings)
+    return Task(catalog.root, items, classes, targets_of(items, classes), splits, skipped, [], leaks=leaks)
 
 
 def zero_shot(
@@ -53,7 +56,7 @@ def zero_shot(
     device: torch.device,
     workers: int | None,
 ) -> dict[str, Any]:
-    task, fed = _task(catalog, modalities, stills, split, model), settings.applied_to(model.recipe)
+    task, fed = _task(catalog, modalities, stills, split, model, settings), settings.applied_to(model.recipe)
     tell_skipped(task.skipped)
     words = embed_words(model, task.classes)
     facet, methods = facet_for(model, words, settings.facet), [model.method]

@@ -60,6 +60,7 @@ def over_files(
 class Encoder:
     def __init__(self, model: Model, device: torch.device) -> None:
         self.recipe, self.device = model.recipe, device
+        self._ranges = model.ranges
         self._method = model.method.to(device).eval()
 
     @property
@@ -92,7 +93,7 @@ class Encoder:
         listed = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
         if not listed:
             raise TercetError("Give at least one file.")
-        items = scan(Path(), [Item(os.fspath(path)) for path in listed], workers, remember=False)
+        items = scan(Path(), [Item(os.fspath(path)) for path in listed], workers, remember=False, ranges=self._ranges)
         if modality is None and "audio" in self.modalities and not any(item.info.width for item in items):
             modality = "audio"
         name, rows = pick_modality(self.recipe, modality), []

@@ -12,21 +12,49 @@ import torch
 from pyarrow import compute, parquet
 from torch import Tensor
 
+from tercet.data.items import Item
 from tercet.data.scanning import stamp_of
 from tercet.errors import TercetError
 from tercet.methods.base import BACKBONE
 from tercet.runs.model_file import check_format
+from tercet.runtime import places
 
-FORMAT = 1
+FORMAT = 2
 
 
 def column_of(space: str) -> str:
     return "embedding" if space == BACKBONE else space
 
 
-def places_of(path: Path, index: Path) -> list[str]:
-    """How an index remembers a path: beside itself, which holds if both move, and outright, if only the index does."""
-    return [os.path.relpath(path, index.parent), str(path)]
+def name_of(item: Item) -> str:
+    """Parquet's text is UTF-8, which a file's name need not be."""
+    return item.path.encode(errors="backslashreplace").decode()
+
+
+def version_of(item: Item) -> str:
+    """The same for every copy of a file that is read in the same way."""
+    return f"{item.fingerprint:x}{item.reading}"
+
+
+def first_version_of(item: Item) -> str:
+    """What format 1 has in its place. It knew a large file by samples of its bytes, and by its modification time."""
+    if not item.info.sampled_hash:
+        return version_of(item)
+    return f"{item.info.sampled_hash:x}-{item.stamp.split()[1]}{item.reading}"
+
+
+def references(index: Path, **targets: Path) -> dict[str, Any]:
+    """How an index remembers its "run" and its "data": beside itself, and through the cache, in case it moves alone."""
+    ways = {key: places.way_to(target, index.parent) for key, target in targets.items()}
+    tokens = {key: places.remember(target) for key, target in targets.items()}
+    return {key: [way] if way else [] for key, way in ways.items()} | {"tokens": tokens}
+
+
+def places_of(key: str, about: dict[str, Any], index: Path) -> list[Path]:
+    """Where its "run" or its "data" may be."""
+    found = [Path(os.path.normpath(index.parent / way)) for way in about[key]]
+    remembered = places.recall(about.get("tokens", {}).get(key, ""))
+    return [*found, remembered] if remembered else found
 
 
 def schema_of(spaces: list[str], about: dict[str, Any]) -> Any:
@@ -38,17 +66,20 @@ def schema_of(spaces: list[str], about: dict[str, Any]) -> Any:
 
 def read_about(path: Path) -> dict[str, Any]:
     try:
-        about: dict[str, Any] = json.loads((parquet.read_schema(path).metadata or {}).get(b"tercet", "{}"))
+        schema = parquet.read_schema(path)
+        about: dict[str, Any] = json.loads((schema.metadata or {}).get(b"tercet", "{}"))
     except (pa.ArrowException, OSError, ValueError) as error:
         raise TercetError(f"{path} is damaged, or is not a Parquet file.") from error
     check_format(about.get("format_version"), FORMAT, path)
+    for column in {"path", "modality", "start", "end", "embedding", "version"} - set(schema.names):
+        raise TercetError(f"{path} has lost its column '{column}'. Embed again, into a new file.")
     return about
 
 
 class Rows(NamedTuple):
     """One modality's rows, in one space."""
 
-    facts: Any  # an Arrow table of path, modality, start and end
+    facts: Any  # an Arrow table of path, modality, start, end and version
     vectors: Tensor  # [N, D], of unit length
 
     def nearest(self, query: Tensor, count: int) -> list[dict[str, Any]]:
@@ -69,7 +100,7 @@ def load_rows(path: Path, space: str, modalities: tuple[str, ...]) -> Rows | Non
 @functools.lru_cache(maxsize=1)
 def _load_rows(path: Path, stamp: str, column: str, modalities: tuple[str, ...]) -> Rows | None:
     with parquet.ParquetFile(path) as file:
-        facts = file.read(["path", "modality", "start", "end"])
+        facts = file.read(["path", "modality", "start", "end", "version"])
         wanted = compute.is_in(facts["modality"], pa.array(modalities)).to_numpy()
         vectors, seen, filled = torch.zeros(0), 0, 0
         for group in range(

@@ -10,7 +10,7 @@ from tercet.data.items import Item
 from tercet.data.views import Windows
 from tercet.runtime.storage import digest
 
-_VERSION = 1  # of how windows are made
+_VERSION = 2  # of how windows are made
 
 
 def weights_digest(module: nn.Module) -> str:
@@ -26,4 +26,4 @@ def windows_digest(plan: Windows, items: Sequence[Item]) -> str:
         picture = plan.picture and plan.picture.model_copy(update=unused)
         sound = plan.sound and plan.sound.model_copy(update={"augment": None})
         plan = dataclasses.replace(plan, picture=picture, sound=sound)
-    return digest(_VERSION, plan, [(item.path, item.stamp, item.fingerprint, item.start, item.end) for item in items])
+    return digest(_VERSION, plan, [(item.path, item.stamp, item.reading, item.start, item.end) for item in items])

@@ -17,6 +17,7 @@ class Tagger:
     def __init__(self, model: Model, words: Sequence[str] = (), facet: str | None = None) -> None:
         self._method, settings = model.method, model.recipe.method
         self.sets, self._words = dict(settings.label_sets), None
+        self._temperatures, self._multi_label = model.temperatures, getattr(settings, "multi_label", False)
         if not self.sets:
             raise TercetError(
                 "This model has no labels. Make a classifier from a few examples with "
@@ -57,10 +58,12 @@ class Tagger:
     def ranked(self, logits: Sequence[Tensor], top: int) -> list[dict[str, Any]]:
         """From each modality's [windows, labels] to each facet's `top` labels, with their probabilities, best first."""
         if isinstance(self._method, Supervised):
-            parts = [self._method.probabilities([each[None] for each in logits])[0]]
+            parts = [self._method.logits_of(self._method.probabilities([each[None] for each in logits])[0])]
         else:
             mean = torch.stack([each.mean(0) for each in logits]).mean(0)
-            parts = [part.softmax(0) for part in mean.split([len(labels) for labels in self.sets.values()])]
+            parts = list(mean.split([len(labels) for labels in self.sets.values()]))
+        parts = [part / self._temperatures.get(name, 1) for name, part in zip(self.sets, parts, strict=True)]
+        parts = [part.sigmoid() if self._multi_label else part.softmax(0) for part in parts]
         found = []
         for (name, labels), chances in zip(self.sets.items(), map(Tensor.tolist, parts), strict=True):
             best = sorted(self._shown.get(name, ()), key=chances.__getitem__, reverse=True)[:top]

@@ -11,6 +11,7 @@ from tercet.errors import TercetError, suggest
 from tercet.models.language import pool_texts
 from tercet.recipes.methods import Faceted
 from tercet.runs.model_file import Model
+from tercet.runs.privacy import LANGUAGE_FOLDER, LOCAL
 
 
 def label_space_of(model: Model) -> Faceted:
@@ -23,6 +24,10 @@ def label_space_of(model: Model) -> Faceted:
 def embed_words(model: Model, texts: Sequence[str]) -> Tensor:
     """S(text), [N, dimensions]."""
     settings, space = label_space_of(model), model.method.words
+    if settings.language.model.startswith(LOCAL):
+        raise TercetError(
+            f"This model reads words through a local language model. Put that beside it, as {LANGUAGE_FOLDER}/."
+        )
     known = next(iter(settings.label_sets.values()))[0]
     pooled = pool_texts(settings.language.model, [readable(text) for text in (known, *texts)])
     rows = space.projection(pooled) if pooled.shape[1] == len(space.mean) else None

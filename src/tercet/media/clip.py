@@ -8,7 +8,9 @@ from pathlib import Path
 import torch
 
 from tercet.errors import MediaError, TercetError
-from tercet.media.probe import Info, probe
+from tercet.media.info import Info
+from tercet.media.probe import probe
+from tercet.media.recording import Recording
 from tercet.media.render import Box, Shot
 from tercet.media.source import open_source
 
@@ -61,9 +63,9 @@ def read_clip(
                 times = [start + k / fps for k in range(max(1, round(duration * fps)))]
                 [pixels] = source.pictures([Shot(times, Box(), info.width, info.height, bicubic=True)])
                 frames = torch.from_numpy(pixels).transpose(0, 1).contiguous()
-            if info.has_track:
+            if info.has_track and isinstance(source, Recording):
                 first, count = round(start * sample_rate), round(duration * sample_rate)
-                audio = torch.from_numpy(source.sound(first, count, sample_rate))
+                audio = torch.from_numpy(source.recorded_sound(first, count, sample_rate))
         return Clip(frames, audio)
     except (MediaError, OSError) as error:
         raise MediaError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from error

@@ -10,65 +10,78 @@ import av
 from av.stream import Discard, Disposition, Stream
 
 from tercet.errors import MediaError
+from tercet.media.info import UNPROBED, Info, Part
 from tercet.runtime import watchdog
 
 MAX_PIXELS = 8192 * 8192
-RESTART = 1.5  # seconds; a clock that goes back further has started again, as in joined recordings
+RAW_STREAMS = ("h264", "hevc", "vvc", "m4v", "obu", "mjpeg")  # bare pictures, without timestamps
+ANIMATIONS = ("gif", "apng", "webp_anim")  # each frame is drawn over the last, so none can be sought
 # Formats that hold their own data. Playlists are left out: they would open other files and addresses.
 _FORMATS = (
-    "mov,matroska,avi,mpegts,mpeg,mpegvideo,flv,asf,ogg,mxf,dv,rm,ivf,yuv4mpegpipe,"
-    "wav,w64,aiff,au,caf,flac,mp3,aac,ac3,eac3,amr,ape,wv"
+    "mov,matroska,avi,mpegts,mpeg,mpegvideo,flv,asf,ogg,mxf,dv,rm,ivf,yuv4mpegpipe,nut,wtv,dhav,"
+    "wav,w64,aiff,au,caf,flac,mp3,aac,ac3,eac3,dts,amr,ape,wv,nistsphere,voc,gsm"
 )
+_WHOLE = Part()
 
 
-def _default[AnyStream: Stream](streams: tuple[AnyStream, ...]) -> AnyStream | None:
-    """The track marked as the default. Among equals it is the largest picture, or else the first."""
-    real = [stream for stream in streams if not stream.disposition & Disposition.attached_pic]
+class NotMediaError(MediaError):
+    """This reader does not know the file's format. Another may."""
+
+
+def by_preference[AnyStream: Stream](streams: tuple[AnyStream, ...]) -> list[AnyStream]:
+    """The tracks that have a decoder. The default one comes first, and then the largest picture."""
 
     def rank(stream: AnyStream) -> tuple[bool, int]:
         pixels = getattr(stream.codec_context, "width", 0) * getattr(stream.codec_context, "height", 0)
         return bool(stream.disposition & Disposition.default), pixels
 
-    return max(real, key=rank, default=None)
+    playable = [each for each in streams if each.codec_context and not each.disposition & Disposition.attached_pic]
+    return sorted(playable, key=rank, reverse=True)
 
 
 class Container:
-    """An open file. Time zero is when the earlier of its picture and its sound begins."""
+    """An open file, or a part of one. Time zero is when the earlier of its picture and its sound begins."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, info: Info = UNPROBED, part: Part = _WHOLE) -> None:
+        self.path, self.part, self._info = path, part, info
+        self._tracks = info.tracks or (0, 0)
         with ExitStack() as stack:
             self._pulse = stack.enter_context(watchdog.reading(path))
             self._open()
             self._watched = stack.pop_all()
-        starts = [
-            float(stream.start_time * stream.time_base)
-            for stream in self.streams
-            if stream.start_time is not None and stream.time_base
-        ]
-        self.origin = min(starts, default=0.0)
 
     def _open(self) -> None:
+        address = str(self.path.absolute())  # which cannot be mistaken for a protocol such as "concat:"
+        options = {"format_whitelist": ",".join((_FORMATS, *RAW_STREAMS, *ANIMATIONS)), "protocol_whitelist": "file"}
+        if self.part.first or self.part.end:
+            address = f"subfile,,start,{self.part.first},end,{self.part.end},,:{address}"
+            options["protocol_whitelist"] = "file,subfile"
+        if self._info.past_header:
+            options["ignore_length"] = "1"
         try:
-            # An absolute path cannot be mistaken for a protocol such as "concat:".
-            self.file = av.open(
-                str(self.path.absolute()),
-                container_options={"format_whitelist": _FORMATS, "protocol_whitelist": "file"},
-            )
+            self.file = av.open(address, container_options=options)
         except OSError as error:
             raise MediaError(error.strerror or "it cannot be opened") from error
         except av.FFmpegError as error:
-            raise MediaError("it is not a video or sound file, or its header or index is missing") from error
+            raise NotMediaError("it is not a video or sound file, or its header or index is missing") from error
         self.format = self.file.format.name.split(",")[0]
-        self.video, self.audio = _default(self.file.streams.video), _default(self.file.streams.audio)
-        self.streams: list[Stream] = [stream for stream in (self.video, self.audio) if stream is not None]
-        self._at_start = True
+        self.seekable = self._info.seekable and self.format not in RAW_STREAMS + ANIMATIONS
+        self.at_start = True
+        self.choose(*self._tracks)
+
+    def choose(self, picture: int, sound: int) -> None:
+        """Tracks by their place in `by_preference`. A place past the last is no track."""
+        self._tracks = picture, sound
+        self.video = next(iter(by_preference(self.file.streams.video)[picture:]), None)
+        self.audio = next(iter(by_preference(self.file.streams.audio)[sound:]), None)
+        self.streams: list[Any] = [stream for stream in (self.video, self.audio) if stream is not None]
         for stream in self.streams:
-            if stream.codec_context is None:
-                raise MediaError(f"there is no decoder for its {stream.type} stream")
-            stream.codec_context.thread_count = 1  # files are read in parallel instead
-        if self.video and (picture := self.video.codec_context).width * picture.height > MAX_PIXELS:
-            raise MediaError(f"its {picture.width}x{picture.height} picture is past the limit of 8192x8192")
+            if not stream.codec_context.is_open:
+                stream.codec_context.thread_count = 1  # files are read in parallel instead
+        if self.video and (context := self.video.codec_context).width * context.height > MAX_PIXELS:
+            raise MediaError(f"its {context.width}x{context.height} picture is past the limit of 8192x8192")
+        timed = [stream for stream in self.streams if stream.start_time is not None and stream.time_base]
+        self.origin = min((float(stream.start_time * stream.time_base) for stream in timed), default=0.0)
 
     def __enter__(self) -> Self:
         return self
@@ -79,7 +92,7 @@ class Container:
 
     def packets(self, *streams: Stream) -> Iterator[Any]:
         """Packets from here on, up to the end or the first damage; of all streams if none is given."""
-        self._at_start = False
+        self.at_start = False
         # MP4's index lets it pass over other tracks unread. A picture may have 100 times the bytes of its sound.
         for track in self.file.streams if self.format == "mov" else ():
             track.discard = Discard.default if not streams or track in streams else Discard.all
@@ -93,7 +106,7 @@ class Container:
 
     def rewind(self) -> None:
         """Reopen, because seeking to the very start fails in AVI and skips frames in MPEG-TS."""
-        if not self._at_start:
+        if not self.at_start:
             self.file.close()
             self._open()
 
@@ -102,7 +115,7 @@ class Container:
         if self.format == "mov":
             with suppress(av.FFmpegError):
                 self.file.seek(-(1 << 48), stream=stream)
-                self._at_start = True
+                self.at_start = True
         self.rewind()
 
     def decode_from[Frame](
@@ -110,9 +123,9 @@ class Container:
     ) -> Iterator[tuple[float, Frame]]:
         """`decode()`'s timed frames of the "video" or "audio" stream, beginning at or before `time`."""
         back = 0.0
-        while (target := time - back) > 0.25:
+        while self.seekable and (target := time - back) > 0.25:
             stream = getattr(self, kind)
-            self._at_start = False
+            self.at_start = False
             try:
                 self.file.seek(int((target + self.origin) / stream.time_base), stream=stream)
             except av.FFmpegError:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tercet.errors import MediaError
-from tercet.media.probe import Info
+from tercet.media.info import Info
 from tercet.media.render import Box, Shot
 from tercet.media.sound import Wave
 from tercet.media.source import open_source

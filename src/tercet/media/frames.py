@@ -15,6 +15,7 @@ _ROUNDING = 0.001  # Matroska keeps times in whole milliseconds
 _FAR = 10.0  # seconds; longer than the usual distance between keyframes
 _LEAST_SKIP = 0.15  # seconds; a seek wastes about this much that was read ahead
 _LOOK_AHEAD = 8  # packets
+_CHUNK_HEADER = 8  # bytes, in AVI
 
 
 def frames_at(container: Container, times: Sequence[float]) -> Iterator[VideoFrame]:
@@ -40,6 +41,8 @@ def frames_at(container: Container, times: Sequence[float]) -> Iterator[VideoFra
 
 def _worth_a_seek(container: Container, now: float, time: float) -> bool:
     """It is if the file's index has a keyframe on the way. Not every file has an index, or a whole one."""
+    if not container.seekable:
+        return False
     if not 2 * _LEAST_SKIP < time - now <= _FAR:
         return time - now > _FAR
     stream: Any = container.video
@@ -62,6 +65,7 @@ def _can_skip(context: Any) -> bool:
 def _decode(container: Container, times: list[float]) -> Iterator[tuple[float, VideoFrame]]:
     stream: Any = container.video
     tick, period = float(stream.time_base), 1 / float(stream.guessed_rate or 25)
+    next_time = 0.0 if container.at_start else None  # for a frame without a timestamp; unknown after a seek
     packets = container.packets(stream)
 
     def seconds(stamp: int) -> float:
@@ -70,18 +74,32 @@ def _decode(container: Container, times: list[float]) -> Iterator[tuple[float, V
 
     # AVI has only decoding times, which run late by the decoder's delay.
     in_avi = container.format == "avi"
+    if in_avi and not container.at_start:
+        packets = _timed_by_index(packets, stream)
     if _can_skip(stream.codec_context) and not in_avi:
         packets = _skipping_unseen(packets, stream, times, seconds)
-    time = -period
     for packet in itertools.chain(packets, [None]):
         for frame in decode_packet(stream, packet):
             stamp = frame.dts if in_avi else frame.pts
             if stamp is not None:
                 delay = stream.codec_context.reorder_depth * period if in_avi else 0.0
-                time = seconds(stamp) - delay
-            else:
-                time += period
-            yield time, frame
+                next_time = seconds(stamp) - delay
+            if next_time is not None:
+                yield next_time, frame
+                next_time += period if in_avi or not frame.duration else frame.duration * tick
+
+
+def _timed_by_index(packets: Iterator[Any], stream: Any) -> Iterator[Any]:
+    """After a seek in AVI, FFmpeg counts dropped frames that lie before the keyframe a second time."""
+    index, shift = stream.index_entries, None
+    for packet in packets:
+        if shift is None and packet.dts is not None and packet.pos is not None:
+            place = bisect.bisect_right(range(len(index)), packet.pos, key=lambda place: index[place].pos) - 1
+            found = place >= 0 and packet.pos - index[place].pos <= _CHUNK_HEADER
+            shift = index[place].timestamp - packet.dts if found else 0
+        if shift and packet.dts is not None:
+            packet.dts += shift
+        yield packet
 
 
 def _skipping_unseen(

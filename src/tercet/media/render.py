@@ -15,6 +15,7 @@ from av.sidedata.sidedata import Type as SideData
 from numpy.typing import NDArray
 
 from tercet.errors import MediaError
+from tercet.media import hdr
 
 _UNSPECIFIED = 2
 
@@ -97,7 +98,8 @@ class Renderer:
         self._graph: list[Any] = []
 
     def __call__(self, frame: VideoFrame) -> VideoFrame:
-        kind = (frame.width, frame.height, frame.format.name, frame.colorspace, frame.color_range)
+        layout = (frame.width, frame.height, frame.format.name, frame.interlaced_frame)
+        kind = (*layout, frame.colorspace, frame.color_range, frame.color_trc)
         try:
             if kind != self._prepared_for:  # a stream may change its size midway
                 self._prepare(frame)
@@ -106,7 +108,13 @@ class Renderer:
             rendered: VideoFrame = self._graph[-1].pull()
         except av.FFmpegError as error:
             raise MediaError(f"its {frame.format.name} picture cannot be converted") from error
-        return rendered
+        return self._mapped(rendered, frame) if hdr.is_hdr(frame) else rendered
+
+    def _mapped(self, rendered: VideoFrame, source: VideoFrame) -> VideoFrame:
+        mapped = VideoFrame.from_image(hdr.to_srgb(rendered.to_image(), source))
+        if not self._yuv:
+            return mapped
+        return mapped.reformat(format="yuv420p", dst_colorspace="ITU601", dst_color_range="MPEG", threads=1)
 
     def finish(self) -> None:
         """Leave the graph to a later shot."""
@@ -116,19 +124,24 @@ class Renderer:
 
     def _prepare(self, frame: VideoFrame) -> None:
         shot, turn = self._shot, Turn.of(frame)
-        left, top, across, down = turn.undo(shot.box).pixels(frame.width, frame.height)
+        # One field has no combing, and unlike a deinterlacer, it needs no neighbouring frames.
+        fields = [("field", "top")] if frame.interlaced_frame else []
+        lines = (frame.height + 1) // 2 if fields else frame.height
+        left, top, across, down = turn.undo(shot.box).pixels(frame.width, lines)
         width, height = (shot.height, shot.width) if turn.transpose else (shot.width, shot.height)
         scale = f"{width}:{height}:threads=1:flags={'bicubic' if shot.bicubic else 'bilinear'}"
         # Planes are the quickest, but without resizing FFmpeg's planar converter leaves the last columns black.
         pixel_format = "rgb24" if (across, down) == (width, height) else "gbrp"
-        if self._yuv:
+        if hdr.is_hdr(frame):
+            pixel_format = "rgb24"
+        elif self._yuv:
             pixel_format = "yuv420p"
             scale += ":out_color_matrix=bt601:out_range=tv"
         source = (
             f"video_size={frame.width}x{frame.height}:pix_fmt={frame.format.name}:time_base=1/1000"
             f":colorspace={frame.colorspace}:range={frame.color_range}"
         )
-        chain = [("buffer", source), ("crop", "exact=1")]
+        chain = [("buffer", source), *fields, ("crop", "exact=1")]
         if (frame.color_trc, frame.color_primaries) != (_UNSPECIFIED, _UNSPECIFIED):
             # The scaler refuses some of these tags, and has no use for any.
             chain.append(("setparams", "color_trc=unknown:color_primaries=unknown"))
@@ -136,7 +149,7 @@ class Renderer:
         self._chain = (*chain, ("scale", scale), ("format", pixel_format), *turns, ("buffersink", ""))
         self._graph = _take_graph(self._chain)
         for name, value in zip("xywh", (left, top, across, down), strict=True):
-            self._graph[2].process_command(name, str(value))
+            self._graph[2 + len(fields)].process_command(name, str(value))
 
 
 def resize_planes(planes: NDArray[np.uint8], width: int, height: int, bicubic: bool) -> NDArray[Any]:

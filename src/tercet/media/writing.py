@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from tercet.media.sound import Wave
 
-MARK = "Made by Tercet"  # in a file's metadata; such a file may be overwritten
 REPEATABLE = "cpu-independent=1"  # without it, x264 codes small pictures differently each time on a CPU with AVX-512
 _CODECS = {
     "mp4": ("libx264", {"preset": "veryfast", "crf": "22", "x264-params": REPEATABLE}, "aac", {"aac_coder": "fast"}),
@@ -31,7 +30,6 @@ def write_clip(
     remaining = iter(frames)
     pixels = next(remaining, None)
     with av.open(target, "w", format=form) as file:
-        file.metadata["comment"] = MARK
         if pixels is not None:
             video: Any = file.add_stream(
                 video_codec, Fraction(fps).limit_denominator(1001), video_options | {"threads": "1"}

@@ -20,6 +20,7 @@ class Supervised(Method):
         super().__init__(recipe)
         assert recipe.method.kind == "supervised"
         self._settings = settings = recipe.method
+        self.multi_label = settings.multi_label
         self._pools: dict[Any, Any] = settings.pool
         self.backbones.requires_grad_(not settings.frozen).eval()
         self.classifiers = nn.ModuleDict()
@@ -51,6 +52,10 @@ class Supervised(Method):
         total = torch.stack([part.repeat_interleave(windows // part.shape[1], 1) for part in logits]).sum(0)
         total = total.mean(1, keepdim=True) if self._settings.averages == "logits" else total
         return (total.sigmoid() if self._settings.multi_label else total.softmax(2)).mean(1)
+
+    def logits_of(self, probs: Tensor) -> Tensor:
+        """Those that would give a file's mean `probabilities`."""
+        return probs.logit(1e-7) if self.multi_label else probs.clamp(min=1e-30).log()
 
     def forward(self, batch: Batch) -> Output:
         parts = [self.logits(modality, batch[modality].flatten(0, 1)) for modality in self.backbones]

@@ -27,6 +27,7 @@ class Evaluation(Settings):
     pool: dict[Literal["video", "audio"], Pool] = Field(default_factory=dict)
     windows: Count = 10  # evenly spaced over each file, and averaged
     per_class: Natural = 0  # use only so many training items of each class, and as many test items; 0 for all
+    leaks: Literal["drop", "keep"] = "drop"  # test items that training has seen; "keep" scores a list as published
     crops: Literal[1, 3] = 1
     seed: Natural = 0
     # knn

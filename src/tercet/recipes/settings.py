@@ -136,7 +136,7 @@ class Train(Settings):
     windows_per_epoch: Positive = 1  # samples that an epoch draws from each item
     hold_out: float = Field(default=0.1, ge=0, le=0.5)  # the share of sources kept back for the verdict
     share: float = Field(default=1, gt=0, le=1)  # of the remaining sources that is trained on, to study the data's size
-    deduplicate: bool = False  # leave out near copies of validation and test files, and not only exact ones
+    deduplicate: bool = True  # leave out near copies of validation and test files, and not only exact ones
     compile: bool = False  # the backbones, with torch.compile, which needs a C++ compiler and takes minutes
     precision: Literal["fp32", "bf16"] | None = None
     log_every: Count = 20  # steps

@@ -12,7 +12,9 @@ def advice(plan: Plan, result: dict[str, Any], rows: Sequence[dict[str, Any]]) -
     losses = [row["loss"] for row in rows if row["loss"] is not None]
     if verdict["learned"] is None:
         yield "Add recordings, so that some can be held out; or score the run on labelled files with tercet evaluate."
-    if verdict["learned"] is False and result["steps"] < 300:
+    if verdict.get("collapsed"):
+        yield f"Start a new run at a lower rate: --set optimiser.lr={recipe.optimiser.lr / 4:.2g}."
+    elif verdict["learned"] is False and result["steps"] < 300:
         yield f"Train for longer: {result['steps']} steps are very few. Repeat the command with a greater length."
     elif (
         verdict["learned"] is False

@@ -2,14 +2,11 @@
 
 import base64
 import io
-from pathlib import Path
 
 import jinja2
 from PIL import Image
 
-from tercet.errors import TercetError
-from tercet.media.writing import MARK
-from tercet.runtime.storage import atomic
+from tercet.runtime.outputs import Output
 
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("tercet.reporting"),
@@ -29,14 +26,5 @@ def inline_picture(image: Image.Image) -> str:
     return inline(buffer.getvalue(), "image/jpeg")
 
 
-def check_replaceable(path: Path) -> None:
-    if path.exists():
-        with path.open("rb") as file:
-            if MARK.encode() not in file.read(400):
-                raise TercetError(f"{path} exists, and was not made by Tercet. Give it another name.")
-
-
-def write_page(path: Path, template: str, **values: object) -> None:
-    check_replaceable(path)
-    with atomic(path) as scratch:  # file names need not be valid UTF-8
-        scratch.write_text(TEMPLATES.get_template(template).render(mark=MARK, **values), "utf-8", errors="replace")
+def write_page(page: Output, template: str, **values: object) -> None:
+    page.write_text(TEMPLATES.get_template(template).render(**values))

@@ -11,10 +11,11 @@ import torch
 from tercet.reporting import charts
 from tercet.reporting.advice import advice
 from tercet.reporting.gallery import gallery, numbered
-from tercet.reporting.pages import check_replaceable, write_page
+from tercet.reporting.pages import write_page
 from tercet.runs.folder import RunFolder, read_metrics
 from tercet.runs.model_file import load_model
 from tercet.runtime.console import say
+from tercet.runtime.outputs import Output
 
 _NOT_LOSSES = ("step", "lr", "samples_per_s", "data_wait", "seconds", "spread_", "rank_", "accuracy", "probe_")
 _MOST_CLASSES, _MOST_LISTED = 40, 200
@@ -112,9 +113,14 @@ def _describe(run: RunFolder, name: str, media: bool, device: torch.device, work
     }
 
 
+def report_page(path: Path, media: bool) -> Output:
+    """A page that was made to be shared never has footage put in its place."""
+    return Output(path, "report", media)
+
+
 def write_report(runs: Sequence[RunFolder], path: Path, media: bool, device: torch.device, workers: int | None) -> None:
     """Without `media`, the page has no footage, and no file's or folder's name but the runs' own."""
-    check_replaceable(path)
+    page = report_page(path, media).checked()
     say("Writing the report.")
     names = [run.path.name for run in runs]
     names = [f"{name} ({number})" if names.count(name) > 1 else name for number, name in enumerate(names, 1)]
@@ -129,4 +135,4 @@ def write_report(runs: Sequence[RunFolder], path: Path, media: bool, device: tor
         if r["rows"]
     }
     comparison = len(runs) > 1 and {"table": table, "losses": losses and charts.curves(losses, "minutes")}
-    write_page(path, "report.html", runs=described, comparison=comparison, media=media)
+    write_page(page, "report.html", runs=described, comparison=comparison, media=media)

@@ -1,47 +1,23 @@
 """Pictures that commands write: contact sheets, and frames under a heat map."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
 from tercet.data.loader import Batch
-from tercet.errors import MediaError, TercetError
-from tercet.media.container import Container
-from tercet.media.writing import MARK
 from tercet.recipes.settings import Recipe
-from tercet.runtime.storage import atomic
+from tercet.runtime.outputs import Output
 
 SUFFIXES = (".png", ".jpg", ".jpeg")
 _GAP, _FRAMES_SHOWN, _LEAST_HEIGHT, _TITLE = 6, 4, 96, 22
 
 
-def _is_ours(path: Path) -> bool:
-    try:
-        if path.suffix.lower() not in SUFFIXES:
-            with Container(path) as container:
-                return MARK in container.file.metadata.values()
-        with Image.open(path, formats=["PNG", "JPEG"]) as image:
-            return bool(image.getexif().get(ExifTags.Base.Software) == MARK)
-    except OSError, MediaError, Image.DecompressionBombError:
-        return False
-
-
-def replaceable(path: Path) -> Path:
-    """A picture or video that exists may well be one of the user's own."""
-    if path.exists() and not _is_ours(path):
-        raise TercetError(f"{path} exists, and was not made by Tercet. Give --out another name.")
-    return path
-
-
-def save(image: Image.Image, path: Path) -> None:
-    exif = Image.Exif()
-    exif[ExifTags.Base.Software] = MARK
-    with atomic(path) as scratch:
-        image.save(scratch, Image.registered_extensions()[path.suffix.lower()], exif=exif)
+def save(image: Image.Image, output: Output) -> None:
+    with output.writing() as scratch:
+        image.save(scratch, Image.registered_extensions()[output.path.suffix.lower()])
 
 
 def _grey(x: Tensor) -> Tensor:

@@ -20,9 +20,10 @@ from tercet.runs import model_file
 from tercet.runs.model_file import Model
 from tercet.runtime import ranks
 from tercet.runtime.collector import without_collecting
-from tercet.runtime.storage import UNFINISHED, atomic, digest, write_csv, write_text
+from tercet.runtime.outputs import Output
+from tercet.runtime.storage import UNFINISHED, atomic, csv_text, digest, write_text
 
-FORMAT = 1
+FORMAT = 2
 _LOCK_WAIT = 8  # seconds; the workers of a killed run hold on for up to five
 
 
@@ -117,9 +118,12 @@ class RunFolder:
     def write_plan(self, plan: Plan) -> None:
         recipes = {"requested": plan.requested.model_dump(mode="json"), "recipe": plan.recipe.model_dump(mode="json")}
         write_text(self._plan, json.dumps({"format_version": FORMAT, **vars(plan), **recipes}, default=os.fspath))
-        write_text(self.path / "recipe.yaml", to_yaml(plan.recipe))
+        copies = {"recipe.yaml": to_yaml(plan.recipe)}
         if plan.duplicates:
-            write_csv(self.path / "duplicates.csv", plan.duplicates)
+            copies["duplicates.csv"] = csv_text(plan.duplicates)
+        for name, text in copies.items():  # they are only for the user, who may have made them their own
+            if not (output := Output(self.path / name, name)).objection:
+                output.write_text(text)
 
     @_on_first_rank
     def read_result(self, plan: Plan | None = None) -> dict[str, Any] | None:

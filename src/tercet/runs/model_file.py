@@ -14,15 +14,17 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from tercet.data.ranges import Ranges
 from tercet.errors import TercetError, first_line
 from tercet.methods import build_method
 from tercet.methods.base import Method
 from tercet.recipes.loading import validate
 from tercet.recipes.settings import Recipe
+from tercet.runs.privacy import with_language_found, without_paths
 from tercet.runtime.storage import atomic
 
 NAME = "model.safetensors"
-FORMAT = 1
+FORMAT = 2
 _TRAINED_ON = "trained_on"
 
 
@@ -31,6 +33,8 @@ class Model:
     recipe: Recipe
     method: Method
     trained_on: frozenset[int] = field(default_factory=frozenset)  # files' fingerprints, to spot leaks in testing
+    ranges: Ranges = field(default_factory=dict)  # of the deep pictures that it was trained on
+    temperatures: dict[str, float] = field(default_factory=dict)  # by facet; they calibrate its probabilities
 
 
 def is_timm(name: str | os.PathLike[str]) -> bool:
@@ -49,7 +53,7 @@ def plain_tensors(tensors: Iterable[tuple[str, Tensor]]) -> dict[str, Tensor]:
 
 
 def save_model(path: Path, model: Model) -> None:
-    recipe = model.recipe.model_dump(mode="json")
+    recipe = without_paths(model.recipe).model_dump(mode="json")
     inputs = {
         "picture": ("frames", "fps", "size", "test_crop", "bicubic", "mean", "std"),
         "sound": ("seconds", "sample_rate", "fft", "hop", "mels", "low_hz", "high_hz", "mean", "std"),
@@ -58,6 +62,7 @@ def save_model(path: Path, model: Model) -> None:
     tensors = plain_tensors(model.method.state_dict().items())
     tensors[_TRAINED_ON] = torch.tensor(sorted(model.trained_on), dtype=torch.int64)
     metadata = {"format_version": str(FORMAT), "recipe": json.dumps(recipe), "preprocessing": json.dumps(preprocessing)}
+    metadata |= {"ranges": json.dumps(model.ranges), "temperatures": json.dumps(model.temperatures)}
     with atomic(path) as scratch:  # through Python, which reports a full disk as one
         scratch.write_bytes(save(tensors, metadata))
 
@@ -99,7 +104,10 @@ def read(run: str | os.PathLike[str]) -> Stored:
 def unpack(stored: Stored) -> Model:
     with _opening(stored.path):
         recipe = validate(Recipe, json.loads(stored.metadata["recipe"]), str(stored.path))
-        model = Model(recipe, build_method(recipe), frozenset(stored.tensors[_TRAINED_ON].tolist()))
+        recipe = with_language_found(recipe, stored.path.parent)
+        ranges, temperatures = (json.loads(stored.metadata.get(key, "{}")) for key in ("ranges", "temperatures"))
+        trained_on = frozenset(stored.tensors[_TRAINED_ON].tolist())
+        model = Model(recipe, build_method(recipe), trained_on, ranges, temperatures)
         model.method.load_state_dict({name: x for name, x in stored.tensors.items() if name != _TRAINED_ON})
     return model
 

@@ -3,6 +3,7 @@
 import csv
 import errno
 import hashlib
+import io
 import os
 import re
 import uuid
@@ -15,6 +16,7 @@ import platformdirs
 from tercet.errors import TercetError
 
 UNFINISHED = ".unfinished"
+_FORMULA = re.compile(r"'* *[-=+@\t\r\n]")  # behind any apostrophes, so that adding one can be undone
 
 
 @contextmanager
@@ -58,16 +60,21 @@ def markdown_text(value: object) -> str:
     return re.sub(r"([\\|`*<>\[\]&])", r"\\\1", " ".join(str(value).encode(errors="replace").decode().split()))
 
 
-def write_csv(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
+def inert(cell: object) -> object:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
-    def inert(cell: object) -> object:
-        return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(tuple("=+-@\t\r\n")) else cell
 
+def from_inert(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+def csv_text(rows: Sequence[Mapping[str, object]]) -> str:
     columns = list(dict.fromkeys(name for row in rows for name in row))
-    with atomic(path) as scratch, scratch.open("w", encoding="utf-8", errors="replace", newline="") as file:
-        table: list[Sequence[object]] = [columns, *([row.get(name) for name in columns] for row in rows)]
-        csv.writer(file).writerows([inert(cell) for cell in line] for line in table)
+    table: list[Sequence[object]] = [columns, *([row.get(name) for name in columns] for row in rows)]
+    text = io.StringIO()
+    csv.writer(text).writerows([inert(cell) for cell in line] for line in table)
+    return text.getvalue()
 
 
 def cache_folder(kind: str) -> Path:

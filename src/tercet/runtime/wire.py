@@ -52,7 +52,7 @@ def receive(channel: socket.socket) -> Any:
     [count] = _read(channel, 8).view(np.int64)
     sizes = _read(channel, 8 * count).view(np.int64)
     padded = sizes + -sizes % _ALIGNMENT
-    block, starts = _read(channel, padded.sum()).data, padded.cumsum() - padded
+    block, starts = _read(channel, int(padded.sum())).data, padded.cumsum() - padded
     pickled, *arrays = [block[start : start + size] for start, size in zip(starts, sizes, strict=True)]
     return pickle.loads(pickled, buffers=arrays)
 

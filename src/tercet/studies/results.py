@@ -8,7 +8,8 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from tercet.runtime.storage import atomic, markdown_text, write_csv, write_text
+from tercet.runtime.outputs import Output
+from tercet.runtime.storage import csv_text, markdown_text
 from tercet.studies.design import Cell, Design
 
 Line = dict[str, Any]
@@ -70,7 +71,7 @@ def _reach(score: dict[str, Any]) -> tuple[float, float]:
     return max(score["mean"] - low, 0), max(high - score["mean"], 0)
 
 
-def plot(lines: Sequence[Line], against: str | None, path: Path) -> None:
+def plot(lines: Sequence[Line], against: str | None, output: Output) -> None:
     def title(line: Line) -> str:
         hidden = (against, "length") if against else ()
         return ", ".join(
@@ -100,18 +101,20 @@ def plot(lines: Sequence[Line], against: str | None, path: Path) -> None:
             else:
                 axes.set(title=name, xlabel="%")
                 axes.yaxis.set_inverted(True)
-        with atomic(path) as scratch:
+        with output.writing() as scratch:
             figure.savefig(scratch, format="png", dpi=110)
+
+
+def result_files(folder: Path) -> list[Output]:
+    return [Output(folder / f"results.{suffix}", "study").checked() for suffix in ("md", "csv", "png")]
 
 
 def write_results(folder: Path, design: Design, lines: Sequence[Line], scored_on: str, warnings: Sequence[str]) -> None:
     note = (
         f"Percentages on {scored_on}: the mean ± the standard deviation over seeds, or one seed with its 95% interval."
     )
-    write_text(
-        folder / "results.md",
-        "\n\n".join(filter(None, [design.about, note, markdown(lines), *map(markdown_text, warnings)])),
-    )
-    write_csv(folder / "results.csv", [_flat(line) for line in lines])
+    page, table, picture = result_files(folder)
+    page.write_text("\n\n".join(filter(None, [design.about, note, markdown(lines), *map(markdown_text, warnings)])))
+    table.write_text(csv_text([_flat(line) for line in lines]))
     if _names(lines):
-        plot(lines, design.against, folder / "results.png")
+        plot(lines, design.against, picture)

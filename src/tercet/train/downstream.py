@@ -11,6 +11,7 @@ from tercet.data.corpus import Corpus
 from tercet.data.items import Item
 from tercet.data.loader import Loader
 from tercet.data.packing import pack_if_it_pays
+from tercet.data.ranges import ranges_of
 from tercet.errors import TercetError
 from tercet.methods import build_method
 from tercet.recipes.settings import Recipe
@@ -22,6 +23,11 @@ from tercet.runtime.storage import cache_folder, digest
 from tercet.train.loop import fit
 from tercet.train.resuming import carry_on
 from tercet.train.sizing import FeedMaker, make_choices, planned_samples, steps_per_epoch
+
+
+def _is_same(stored: Item, now: Item) -> bool:
+    same_stretch = (stored.path, stored.start, stored.end) == (now.path, now.start, now.end)
+    return same_stretch and stored.labels == now.labels and stored.fingerprint in now.fingerprints
 
 
 def train_from(
@@ -37,14 +43,11 @@ def train_from(
 
     `prepare` is told whether the run reads from a pack, or None for a new run, and says whether it does.
     """
-
-    def facts(items: list[Item]) -> list[object]:
-        return [(item.path, item.labels, item.fingerprint, item.start, item.end) for item in items]
-
-    run, roots = RunFolder(out or cache_folder("heads") / digest(requested, facts(items))), {items[0].facet: root}
+    facts = [(item.path, item.labels, item.fingerprint, item.reading, item.start, item.end) for item in items]
+    run, roots = RunFolder(out or cache_folder("heads") / digest(requested, facts)), {items[0].facet: root}
     with run.claimed(wait=out is None):
         if plan := run.read_plan():
-            if facts(plan.items) != facts(items):
+            if len(plan.items) != len(items) or not all(map(_is_same, plan.items, items, strict=True)):
                 raise TercetError(f"{run.path} holds a run on other files or labels. Give --out a new folder.")
             plan = carry_on(run, plan, requested, roots, None)
             if run.read_result(plan):
@@ -57,7 +60,7 @@ def train_from(
         run.write_plan(plan)
         recipe = plan.recipe
         say(f"Training {recipe.name}: {recipe.train.steps} steps of {recipe.train.batch_size} on {device}.")
-        model = Model(recipe, build_method(recipe), frozenset(item.fingerprint for item in items))
+        model = Model(recipe, build_method(recipe), frozenset(item.fingerprint for item in items), ranges_of(items))
         if earlier := start and start():
             model.trained_on |= earlier.trained_on
             for modality in recipe.modalities:

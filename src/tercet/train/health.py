@@ -12,6 +12,8 @@ from tercet.models.sharing import gathered
 from tercet.recipes.settings import Recipe
 
 _COLLAPSED_SPREAD, _COLLAPSED_RANK = 0.02, 1.25
+_NARROW_SPREAD = 0.1  # not enough to stop a run for, but too little to end with
+_LEAST_STEPS = 10  # before which a narrow spread is that of the random start
 _PATIENCE = 5  # logged steps; a run can dip early on and recover
 
 
@@ -27,6 +29,22 @@ def effective_rank(z: Tensor) -> float:
     z = z.double() - z.double().mean(0)
     values = torch.linalg.eigvalsh(z @ z.T if len(z) < z.shape[1] else z.T @ z).clamp(min=0).sqrt()
     return math.exp(torch.special.entr(values / values.sum()).sum()) if values.sum() > 0 else 0.0
+
+
+def _remedy(recipe: Recipe) -> str:
+    return f"Start a new run with a lower rate (--set optimiser.lr={recipe.optimiser.lr / 4:.2g})"
+
+
+def near_collapse(row: Mapping[str, float], recipe: Recipe) -> str:
+    """What to say of a finished run whose last logged embeddings all lay close together, if they did."""
+    spreads = {modality: row.get(f"spread_{modality}", 1.0) for modality in recipe.modalities}
+    narrow = [f"{modality} (spread {value:.2f})" for modality, value in spreads.items() if value < _NARROW_SPREAD]
+    if not narrow or row["step"] < _LEAST_STEPS:
+        return ""
+    return (
+        f"It collapsed: every input gives nearly the same embedding of {' and '.join(narrow)}, and more training "
+        f"will not help. {_remedy(recipe)} or a larger batch, and check that the files are not all alike."
+    )
 
 
 class Health:
@@ -46,15 +64,12 @@ class Health:
             if len(z) >= 8 and (width < _COLLAPSED_SPREAD or rank < _COLLAPSED_RANK):
                 collapsed.append(f"{modality} (spread {width:.3f}, effective rank {rank:.1f})")
         self._strikes = self._strikes + 1 if collapsed else 0
-        lower = f"--set optimiser.lr={self._recipe.optimiser.lr / 4:.2g}"
         if not finite:
             precision = " or --set train.precision=fp32" if self._recipe.train.precision == "bf16" else ""
-            raise TrainingError(
-                f"Training turned NaN by step {row['step']}. Start a new run with a lower rate ({lower}){precision}."
-            )
+            raise TrainingError(f"Training turned NaN by step {row['step']}. {_remedy(self._recipe)}{precision}.")
         if self._strikes >= _PATIENCE:
             raise TrainingError(
                 f"Training collapsed by step {row['step']}: every input gives nearly the same embedding of "
-                f"{' and '.join(collapsed)}. Start a new run with a lower rate ({lower}) or a larger batch, "
+                f"{' and '.join(collapsed)}. {_remedy(self._recipe)} or a larger batch, "
                 "and check that the files are not all alike."
             )

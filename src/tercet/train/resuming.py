@@ -4,6 +4,7 @@ import dataclasses
 from pathlib import Path
 
 from tercet.data.items import Item, usable
+from tercet.data.ranges import ranges_of
 from tercet.data.scanning import scan
 from tercet.errors import TercetError
 from tercet.recipes.loading import differences
@@ -13,7 +14,7 @@ from tercet.runtime.console import say
 from tercet.train.sizing import count_steps
 
 _LENGTH = {"train.steps", "train.epochs", "train.minutes", "train.step_range"}
-_HARMLESS = {"name", "train.log_every", "train.save_every"}
+_HARMLESS = {"name", "train.log_every", "train.save_every", "train.deduplicate"}  # the last only chose the files
 
 
 def carry_on(run: RunFolder, plan: Plan, requested: Recipe, roots: dict[str, Path], workers: int | None) -> Plan:
@@ -61,8 +62,8 @@ def _with_files_as_they_are(run: RunFolder, plan: Plan, roots: dict[str, Path], 
     old, recipe, changed = plan.items + plan.held_out + plan.for_teachers, plan.recipe, {}
     for name, root in roots.items():
         before = [item for item in old if item.facet == name]
-        pairs = list(zip(before, scan(root, before, workers), strict=True))
-        if root != plan.roots[name] and 2 * sum(a.fingerprint == b.fingerprint for a, b in pairs) <= len(pairs):
+        pairs = list(zip(before, scan(root, before, workers, ranges=ranges_of(before)), strict=True))
+        if root != plan.roots[name] and 2 * sum(a.fingerprint in b.fingerprints for a, b in pairs) <= len(pairs):
             raise TercetError(f"{run.path} holds a run on different data: {plan.roots[name]}. Give --out a new folder.")
         for was, now in (pair for pair in pairs if pair[0] != pair[1]):
             modalities = ("video",) if was.info.still else recipe.modalities

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from tercet.data.folders import role_of
 from tercet.data.items import TRAIN, VAL, Catalog, Item
 from tercet.data.table import Table
 from tercet.data.tree import Tree, read_fields
@@ -28,7 +27,7 @@ def video(tree: Tree) -> Catalog | None:
         labels = tuple(name for name, _ in counts.most_common(1))
         # A snippet's number is its video's, followed by three digits.
         items.append(
-            Item(folder, labels, (role_of(f"{folder}/"),), folder.rpartition("/")[2][:-3], frame_rate=_VID_FPS)
+            Item(folder, labels, (tree.role_of(f"{folder}/"),), folder.rpartition("/")[2][:-3], frame_rate=_VID_FPS)
         )
     return Catalog(tree.root, items, "ImageNet VID") if items else None
 

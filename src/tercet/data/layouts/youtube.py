@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterable
 
-from tercet.data.folders import ROLE_NAMES, stem
+from tercet.data.folders import stem
 from tercet.data.items import TEST, TRAIN, Catalog, Item
+from tercet.data.roles import ROLE_NAMES
 from tercet.data.table import Table
 from tercet.data.tree import Tree, read_fields
 from tercet.errors import TercetError

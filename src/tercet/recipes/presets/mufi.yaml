@@ -10,7 +10,7 @@ picture:
   crop_aspect: [1, 1]
   augment: [mufi]
 optimiser: {name: sgd, nesterov: true, lr: 0.01, lr_batch: 256, warmup_epochs: 1, start_lr: 0.01, clip: 40}
-train: {epochs: 50, largest_batch: 256, deduplicate: true}
+train: {epochs: 50, largest_batch: 256}
 pack: {short_side: 170}
 
 sizes:
