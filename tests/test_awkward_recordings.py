@@ -12,6 +12,9 @@ from sklearn.metrics.pairwise import cosine_similarity
 
 import tercet
 from tercet import read_clip
+from tercet.media.probe import probe
+from tercet.media.render import Box, Shot
+from tercet.media.source import open_source
 
 
 def described(path):
@@ -202,3 +205,12 @@ def test_the_pack_holds_what_direct_reading_gives(tmp_path, cache):
     for name in ("video", "audio"):
         errors = (packed[name] - direct[name]).abs().transpose(0, 1).flatten(1).mean(1)
         assert errors.max() < 0.1 * direct[name].std()
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize("form", ["yuv420p10le", "yuv422p10le", "yuv444p12le", "nv12", "yuyv422", "yuv420p"])
+def test_a_crop_at_an_odd_pixel_keeps_its_colour(tmp_path, form):
+    ffmpeg("-f", "lavfi", "-i", "color=0xc8783c:64x48:5:1", "-pix_fmt", form, "-c:v", "rawvideo", tmp_path / "a.nut")
+    with open_source(tmp_path / "a.nut", probe(tmp_path / "a.nut")) as source:
+        [pixels] = source.pictures([Shot([0.0], Box(5 / 64, 3 / 48, 0.5, 0.5), 16, 16)])
+    assert pixels.mean((1, 2, 3)) == pytest.approx([200, 120, 60], abs=4)

@@ -43,16 +43,16 @@ def test_metrics_match_pycocoevalcap_on_msvd_and_both_of_its_lists_read_alike():
 
 
 def test_the_official_table_keeps_english_and_json_lists_give_the_split(tmp_path):
-    touch(tmp_path, "clips/abcdefghijk_1_9.avi", "clips/other.mp4")
+    touch(tmp_path, "clips/W_BXQn8KFc4_1_9.avi", "clips/other.mp4")
     rows = (
-        "VideoID,Start,End,Language,Description\nabcdefghijk,1,9,English,A dog runs.\nabcdefghijk,1,9,French,Un chien\n"
+        "VideoID,Start,End,Language,Description\nW_BXQn8KFc4,1,9,English,A dog runs.\nW_BXQn8KFc4,1,9,French,Un chien\n"
     )
     (tmp_path / "video_corpus.csv").write_text(rows)
     assert [(item.labels, item.group) for item in open_captions(tmp_path, None).items] == [
-        (("a dog runs",), "abcdefghijk")
+        (("a dog runs",), "W_BXQn8KFc4")
     ]
     (tmp_path / "video_corpus.csv").unlink()
-    for name, clip in (("training", "other.avi"), ("testing", "abcdefghijk_1_9.avi")):
+    for name, clip in (("training", "other.avi"), ("testing", "W_BXQn8KFc4_1_9.avi")):
         (tmp_path / f"{name}_label.json").write_text(json.dumps([{"id": clip, "caption": ["It's fine!"]}]))
     assert [(i.roles, i.labels) for i in open_captions(tmp_path, None).items] == [
         (("test",), ("it's fine",)),

@@ -46,7 +46,9 @@ def test_one_fixed_camera_does_not_make_clips_duplicates(tmp_path, size):
 
 def test_long_recordings_that_differ_in_one_second_are_not_the_same(tmp_path):
     for hz in (440, 880):
-        write_media(tmp_path / f"{hz}.wav", sound=np.concatenate([tone(73, level=0), tone(1, hz=hz), tone(76, level=0)]))
+        write_media(
+            tmp_path / f"{hz}.wav", sound=np.concatenate([tone(73, level=0), tone(1, hz=hz), tone(76, level=0)])
+        )
     assert pairs(tmp_path, tmp_path) == {}
 
 

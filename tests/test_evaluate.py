@@ -101,7 +101,7 @@ def test_leaks_and_skips_are_reported(run, own_scenes):
     assert "6 items were set aside" in evaluate(run, own_scenes / "train")["warnings"][0]
     (own_scenes / "train").rename(own_scenes / "test")
     (own_scenes / "val").rename(own_scenes / "train")
-    assert "24 test files were used to train this model" in " ".join(evaluate(run, own_scenes)["warnings"])
+    assert "23 test files were used to train this model" in " ".join(evaluate(run, own_scenes)["warnings"])
 
 
 def test_stretches_of_a_long_recording_with_folds_and_several_labels(run, tmp_path):

@@ -53,5 +53,5 @@ def test_a_video_keeps_its_sound_and_the_users_own_is_not_replaced(run, own_scen
     made, original = tercet.read_clip(tmp_path / "heat.mp4", 0, 1.9), tercet.read_clip(clip, 1, 1.9)
     assert np.corrcoef(made.audio, original.audio)[0, 1] > 0.9
     mine = write_media(tmp_path / "mine.mp4", original.frames.permute(0, 2, 3, 1).numpy())
-    with pytest.raises(TercetError, match="not made by Tercet"):
+    with pytest.raises(TercetError, match="no receipt"):
         tercet.explain(run, clip, mine)

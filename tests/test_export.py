@@ -67,7 +67,7 @@ def test_a_folder_has_every_encoder_and_a_card_without_paths(joint_run, scenes, 
     result = tercet.export(joint_run, tmp_path / "out")
     assert list(result["encoders"]["audio"]["outputs"]) == ["embedding", "cross", "facet_round", "logits"]
     card = (tmp_path / "out/README.md").read_text()
-    assert f"| {score:.1f} (" in card and "as the facet round" in card and "16000 Hz" in card
+    assert f"| {score:.1f} (" in card and "The facet round" in card and "16000 Hz" in card
     for file in (tmp_path / "out").iterdir():
         assert str(tmp_path.parent).encode() not in file.read_bytes() and b"site-packages" not in file.read_bytes()
 
@@ -75,7 +75,7 @@ def test_a_folder_has_every_encoder_and_a_card_without_paths(joint_run, scenes, 
 def test_nothing_wrong_is_kept_and_nothing_of_the_users_is_replaced(run, tmp_path, monkeypatch):
     with pytest.raises(TercetError, match="Use --format onnx"):
         tercet.export(run, tmp_path / "out", format="timm")
-    with pytest.raises(TercetError, match="earlier export"):
+    with pytest.raises(TercetError, match="no part of this export"):
         tercet.export(run, run)
     monkeypatch.setattr(exporting, "TOLERANCE", 0)
     with pytest.raises(TercetError, match="differs from PyTorch"):

@@ -51,7 +51,13 @@ def test_no_split_divides_copies_or_a_group(files):
 
 @pytest.mark.parametrize(
     ("train", "other"),
-    [("train", "dev"), ("train", "holdout"), ("seg_train", "seg_test"), ("Training", "Held-Out"), ("train", "pruefung")],
+    [
+        ("train", "dev"),
+        ("train", "holdout"),
+        ("seg_train", "seg_test"),
+        ("Training", "Held-Out"),
+        ("train", "pruefung"),
+    ],
 )
 def test_a_folder_beside_train_is_no_class_and_is_not_trained_on(tmp_path, train, other):
     touch(tmp_path, *(f"{part}/{label}/a.jpg" for part in (train, other) for label in ("cat", "dog")))

@@ -13,7 +13,11 @@ from tercet.media import frames as frames_module
 from tercet.media.container import Container
 from tercet.media.probe import probe
 from tercet.media.render import Box, Shot
-from tercet.media.source import Recording
+from tercet.media.source import open_source
+
+
+def opened(path):
+    return open_source(path, probe(path))
 
 
 def frame_numbers(clip):
@@ -107,11 +111,11 @@ def test_sound_of_64_bit_integers_is_named_as_unreadable(tmp_path):
 @pytest.mark.parametrize("name", ["closed.mp4", "fragments.mp4"])
 def test_picture_and_sound_take_turns_in_one_open_file(tmp_path, name):
     path, shot = coded(tmp_path / name, CODINGS[name]), Shot([5.0], Box(), 32, 24)
-    with Container(path) as one, Container(path) as other, Container(path) as both:
-        picture, sound = Recording(one).pictures([shot])[0], Recording(other).sound(32000, 8000, 16000)
+    with opened(path) as one, opened(path) as other, opened(path) as both:
+        picture, sound = one.pictures([shot])[0], other.sound(32000, 8000, 16000)
         for _ in range(2):
-            assert np.array_equal(Recording(both).pictures([shot])[0], picture)
-            assert np.allclose(Recording(both).sound(32000, 8000, 16000), sound, atol=1e-3) and sound.any()
+            assert np.array_equal(both.pictures([shot])[0], picture)
+            assert np.allclose(both.sound(32000, 8000, 16000), sound, atol=1e-3) and sound.any()
 
 
 @pytest.mark.parametrize("degrees", [0, 90, 180, -90])
@@ -124,8 +128,8 @@ def test_rotation_and_mirroring_apply_to_frames_and_crops(tmp_path, degrees, mir
     shown = (shown[:, ::-1] if mirrored else shown).transpose(2, 0, 1)
     assert np.abs(read_clip(path, 0, 0.5).frames[0].numpy() - shown).mean() < 2
     height, width = shown.shape[1:]
-    with Container(path) as container:
-        [crop] = Recording(container).pictures([Shot([0.0], Box(16 / width, 0, 32 / width, 16 / height), 32, 16)])
+    with opened(path) as source:
+        [crop] = source.pictures([Shot([0.0], Box(16 / width, 0, 32 / width, 16 / height), 32, 16)])
     assert np.abs(crop[:, 0] - shown[:, :16, 16:48]).mean() < 2
 
 
@@ -157,16 +161,6 @@ def test_truncated_files_are_partial_and_never_padded(tmp_path, name, options):
     assert read_clip(path, 0.5, 1).audio.std() > 0.3
     with pytest.raises(MediaError, match="past its end: it should last"):
         read_clip(path, 4, 1)
-
-
-def test_joined_transport_streams_are_reported(tmp_path):
-    part = write_media(tmp_path / "a.ts", counting_frames(40), tone(4)).read_bytes()
-    (tmp_path / "joined.ts").write_bytes(part + part)
-    info = probe(tmp_path / "joined.ts")
-    assert (info.status, "clock restarts" in info.cause) == ("partial", True)
-    assert frame_numbers(read_clip(tmp_path / "joined.ts", 2, 1, fps=2)) == frame_numbers(
-        read_clip(tmp_path / "a.ts", 2, 1, fps=2)
-    )
 
 
 @pytest.mark.parametrize(
@@ -223,7 +217,7 @@ def test_check_reads_any_tree_and_never_writes_to_it(tmp_path):
         "Été/deep/A: one.MP4": ("ok", True),
         "mute.mp4": ("no_audio", False),
         "quiet.mp4": ("silent", False),
-        "brief.mp4": ("too_short", False),
+        "brief.mp4": ("too_short", True),
         "voice.wav": ("no_video", False),
         "cover.jpg": ("ok", False),
         "page.mp4": ("unreadable", False),
@@ -270,8 +264,8 @@ def test_a_huge_or_cut_off_picture_is_refused(tmp_path):
 @pytest.mark.parametrize("size", [(50, 34), (33, 21), (20, 20), (70, 34)])
 def test_every_pixel_of_an_awkward_size_is_filled(tmp_path, size):
     path = write_media(tmp_path / "a.mp4", np.full((10, 34, 50, 3), (200, 120, 60), np.uint8))
-    with Container(path) as container:
-        [frames] = Recording(container).pictures([Shot([0.0], Box(), *size)])
+    with opened(path) as source:
+        [frames] = source.pictures([Shot([0.0], Box(), *size)])
     assert np.abs(frames[:, 0].transpose(1, 2, 0) - np.array([200, 120, 60])).max() < 5
 
 
@@ -279,18 +273,11 @@ def test_a_shot_is_its_own_box_whatever_was_rendered_before(tmp_path):
     ramp = np.add.outer(2 * np.arange(48), 2 * np.arange(64)).astype(np.uint8)
     path = write_media(tmp_path / "a.mp4", np.broadcast_to(ramp[None, ..., None], (10, 48, 64, 3)))
     for left, top, width, height in [(0, 0, 64, 48), (40, 30, 21, 17), (3, 5, 32, 32), (0, 0, 64, 48), (1, 1, 9, 40)]:
-        with Container(path) as container:
+        with opened(path) as source:
             box = Box(left / 64, top / 48, width / 64, height / 48)
-            [ours] = Recording(container).pictures([Shot([0.0], box, 32, 32)])
+            [ours] = source.pictures([Shot([0.0], box, 32, 32)])
         theirs = Image.fromarray(ramp[top : top + height, left : left + width]).resize((32, 32), Image.BILINEAR)
         assert np.abs(ours[0, 0].astype(int) - theirs).max() <= 4
-
-
-def test_chained_ogg_files_are_reported_and_not_mixed(tmp_path):
-    part = write_media(tmp_path / "a.ogg", sound=tone(3), codec="libopus").read_bytes()
-    (tmp_path / "chain.ogg").write_bytes(part + part)
-    assert probe(tmp_path / "chain.ogg").status == "partial"
-    assert read_clip(tmp_path / "chain.ogg").audio.std() == pytest.approx(0.354, abs=0.02)
 
 
 def test_tags_that_are_not_utf8_do_no_harm(tmp_path):

@@ -195,5 +195,5 @@ def test_preview_draws_every_view_and_overwrites_only_its_own(tmp_path):
     assert Image.open(tmp_path / "sheet.png").size == (4 * 230 + 8 * 102 + 6, 236)
     video = write_media(tmp_path / "a.mp4", counting_frames(30), tone(3))
     assert tercet.preview(video, tmp_path / "sheet.png", size="tiny")["views"] == 4
-    with pytest.raises(TercetError, match="not made by Tercet"):
+    with pytest.raises(TercetError, match="no receipt"):
         tercet.preview(video, tmp_path / "photo.png")

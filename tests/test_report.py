@@ -101,5 +101,5 @@ def test_it_needs_neither_the_data_nor_an_end_and_replaces_only_its_own(run, tmp
     tercet.report(copy)
     assert all(text in (copy / "report.html").read_text() for text in ("Unfinished", "can be read now"))
     (tmp_path / "mine.html").write_text("<p>mine</p>")
-    with pytest.raises(TercetError, match="not made by Tercet"):
+    with pytest.raises(TercetError, match="no receipt"):
         tercet.report(run, out=tmp_path / "mine.html")

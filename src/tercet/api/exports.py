@@ -35,7 +35,7 @@ def export(run: PathLike, out: PathLike, *, format: str = "onnx", modality: str 
     names = {f"{each}.onnx" for each in modalities} if format == "onnx" else {model_file.NAME}
     for other in () if single else {"video.onnx", "audio.onnx", model_file.NAME} - names:
         if (path / other).exists():  # it would pass for a part of this model
-            raise TercetError(f"{path} holds {other} of an earlier export. Give --out a new folder.")
+            raise TercetError(f"{path} holds {other}, which is no part of this export. Give --out a new folder.")
     with tempfile.TemporaryDirectory(prefix=".export-", dir=path.parent) as name:
         scratch, encoders = Path(name), {}
         for each in modalities:

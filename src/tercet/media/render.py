@@ -128,6 +128,7 @@ class Renderer:
         fields = [("field", "top")] if frame.interlaced_frame else []
         lines = (frame.height + 1) // 2 if fields else frame.height
         left, top, across, down = turn.undo(shot.box).pixels(frame.width, lines)
+        left -= left % _crop_step(frame)
         width, height = (shot.height, shot.width) if turn.transpose else (shot.width, shot.height)
         scale = f"{width}:{height}:threads=1:flags={'bicubic' if shot.bicubic else 'bilinear'}"
         # Planes are the quickest, but without resizing FFmpeg's planar converter leaves the last columns black.
@@ -150,6 +151,13 @@ class Renderer:
         self._graph = _take_graph(self._chain)
         for name, value in zip("xywh", (left, top, across, down), strict=True):
             self._graph[2 + len(fields)].process_command(name, str(value))
+
+
+def _crop_step(frame: VideoFrame) -> int:
+    """FFmpeg crops shared colour samples by the byte. Where one has several, an odd edge would cut it in two."""
+    colour = frame.format.components[-1 if len(frame.format.components) < 3 else 1]
+    is_one_byte = colour.bits <= 8 and len(frame.planes) >= len(frame.format.components)
+    return 1 if is_one_byte else round(frame.width / colour.width)
 
 
 def resize_planes(planes: NDArray[np.uint8], width: int, height: int, bicubic: bool) -> NDArray[Any]:
