@@ -214,3 +214,15 @@ def test_a_crop_at_an_odd_pixel_keeps_its_colour(tmp_path, form):
     with open_source(tmp_path / "a.nut", probe(tmp_path / "a.nut")) as source:
         [pixels] = source.pictures([Shot([0.0], Box(5 / 64, 3 / 48, 0.5, 0.5), 16, 16)])
     assert pixels.mean((1, 2, 3)) == pytest.approx([200, 120, 60], abs=4)
+
+
+def test_opposed_channels_after_a_lead_in_of_hum(tmp_path):
+    hum, sound = tone(3, hz=50, level=0.005), np.concatenate([tone(1, level=0), tone(2, level=0.4)])
+    write_media(tmp_path / "a.wav", sound=np.stack([hum + sound, hum - sound]), layout="stereo")
+    assert tercet.read_clip(tmp_path / "a.wav", 1.5, 1).audio.std() == pytest.approx(0.283, abs=0.01)
+
+
+def test_a_faint_whine_above_hearing_takes_nothing_audible_away(tmp_path):
+    write_media(tmp_path / "a.wav", sound=tone(2, 96_000, 300, 0.3) + tone(2, 96_000, 25_000, 0.001), rate=96_000)
+    with open_source(tmp_path / "a.wav", probe(tmp_path / "a.wav")) as source:
+        assert np.abs(source.sound(0, 32000, 16000) - tone(2, hz=300, level=0.3))[800:-800].max() < 0.02

@@ -64,6 +64,15 @@ def test_pictures_that_differ_in_a_small_thing_or_in_colour_are_not_the_same(tmp
     assert list(pairs(tmp_path, tmp_path)) == [("20240517_08_15_30.jpg", "smaller.jpg")]
 
 
+def test_one_title_card_with_other_sound_is_not_the_same(tmp_path):
+    rng = np.random.default_rng(0)
+    card = np.stack([Image.fromarray(rng.integers(256, size=(6, 8, 3), dtype=np.uint8)).resize((96, 72))] * 40)
+    first, second = rng.normal(0, 0.1, (2, 64000)).astype(np.float32)
+    for name, sound in (("a", first), ("b", second), ("cut", first[8000:])):
+        write_media(tmp_path / f"{name}.mp4", card[: len(sound) // 1600], sound)
+    assert list(pairs(tmp_path, tmp_path)) == [("a.mp4", "cut.mp4")]
+
+
 @needs_samples
 def test_different_words_from_one_mouth_are_not_the_same():
     assert pairs(DATA / "video/lips/val", DATA / "video/lips/val") == {}

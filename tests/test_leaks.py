@@ -55,6 +55,7 @@ def test_no_split_divides_copies_or_a_group(files):
         ("train", "dev"),
         ("train", "holdout"),
         ("seg_train", "seg_test"),
+        ("train_imgs", "test_img"),
         ("Training", "Held-Out"),
         ("train", "pruefung"),
     ],
@@ -64,6 +65,11 @@ def test_a_folder_beside_train_is_no_class_and_is_not_trained_on(tmp_path, train
     items = open_catalog(tmp_path).items
     assert {item.labels for item in items} == {("cat",), ("dog",)}
     assert {item.path.partition("/")[0] for item in items if item.roles == (TRAIN,)} == {train}
+
+
+def test_classes_may_sound_like_splits(tmp_path):
+    touch(tmp_path, *(f"{label}/a.jpg" for label in ("bus", "car", "test_track", "train")))
+    assert {(len(item.labels), item.roles) for item in open_catalog(tmp_path).items} == {(1, (TRAIN,))}
 
 
 def test_leaked_test_files_are_left_out_of_the_score(run, own_scenes):

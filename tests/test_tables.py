@@ -93,11 +93,18 @@ def test_a_workbook(read, tmp_path):
 def test_an_open_quote_in_an_unused_column_swallows_no_rows(read):
     with pytest.raises(TercetError, match=r"line 2: .* quotation mark"):
         read('path,label,note\ncats/a.mp4,cat,"5 inches\ndogs/é b.mp4,dog,\n')
+    with pytest.raises(TercetError, match=r"line 2: .* quotation mark"):
+        read('path,label,note\na,cat,"5 inches\né b,dog\n')
     assert len(read('path,label,note\ncats/a.mp4,cat,"two\nlines"\n').items[0].labels) == 1
 
 
 def test_a_row_with_an_empty_label_is_a_negative(read):
     assert [item.labels for item in read("path,label\na.mp4,cat\né b.mp4,\n").items] == [("cat",), ("(none)",)]
+
+
+def test_labels_as_pandas_writes_a_list(read):
+    items = read("path,labels\na.mp4,\"['cat', 'small, tame']\"\né b.mp4,[]\n").items
+    assert [item.labels for item in items] == [("cat", "small, tame"), ("(none)",)]
 
 
 def test_a_raven_selection_table(tmp_path):
@@ -192,14 +199,22 @@ def test_a_class_may_be_called_train(tmp_path, splits):
     assert [item.labels for item in open_catalog(tmp_path).items] == [("bus",), ("train",)] * len(splits)
 
 
-@pytest.mark.parametrize("header", ["start_sec,end_sec\n2,5", "onset,offset\n2,5", "offset,duration\n2,3"])
+@pytest.mark.parametrize(
+    "header",
+    ["start_sec,end_sec\n2,5", "onset,offset\n2,5", "offset,duration\n2,3", "tmin,tmax\n2,5", "start,length\n2,3"],
+)
 def test_other_names_for_times(read, header):
     names, values = header.split("\n")
     assert facts(read(f"path,label,{names}\na.mp4,cat,{values}\n"))[0][3:] == (2, 5)
 
 
 @pytest.mark.parametrize(
-    ("column", "message"), [("usage,test", "looks like the split"), ("Start (ms),5", "not in seconds")]
+    ("column", "message"),
+    [
+        ("usage,test", "looks like the split"),
+        ("is_valid,True", "looks like the split"),
+        ("Start (ms),5", "not in seconds"),
+    ],
 )
 def test_an_unknown_column_that_matters_is_not_ignored(read, column, message):
     name, value = column.split(",")

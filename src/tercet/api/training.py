@@ -111,7 +111,7 @@ def _reported(run: RunFolder, result: dict[str, Any], request: Request, wanted: 
     if wanted:
         from tercet.reporting.report import report_page, write_report  # matplotlib takes a while to import
 
-        if objection := ranks.first(lambda: report_page(page, media=True).objection):
+        if objection := ranks.first(lambda: report_page(page, [run], media=True).objection):
             say(f"{page} {objection}, so it stays. Move it away and run `tercet report` for a new one.")
         else:
             ranks.first(lambda: write_report([run], page, True, request.device, request.workers))

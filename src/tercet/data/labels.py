@@ -34,21 +34,22 @@ _COLUMNS = {
         "category",
         "tag",
         "tags",
-        "annotation",
         "species",
         "commonname",
+        "annotation",
     ),
     "split": ("split", "subset", "set", "partition", "fold"),
     "group": ("group", "groupid"),
-    "start": (*_time_names("start"), *_time_names("begin"), *_time_names("onset")),
-    "end": (*_time_names("end"), *_time_names("stop")),
+    "start": (*_time_names("start"), *_time_names("begin"), *_time_names("onset"), "tmin", "from"),
+    "end": (*_time_names("end"), *_time_names("stop"), "tmax", "to"),
     "offset": _time_names("offset"),  # the end where there is an onset, and otherwise the start
-    "duration": (*_time_names("duration"), "deltatime"),
+    "duration": (*_time_names("duration"), "deltatime", "length"),
     "file offset": ("fileoffset",),  # Raven's start within the file, where its other times run on through several
 }
 NO_LABEL = "(none)"  # the class of rows whose label is empty: examples of nothing of interest
 _RAVEN_NAME = re.compile(r"(.+?)(\.Table\.\d+)?\.selections\.txt", re.IGNORECASE)
 _NOT_A_TIME = re.compile(r"freq|hz|date|year|hour|clock|lat|lon|depth", re.IGNORECASE)
+_QUOTED = r"""(?:'[^']*'|"[^"]*")"""
 _PLURALS = ("labels", "classes", "tags")
 _TIME = re.compile(r"(?:(?:(\d{1,9}):)?(\d{1,9}):)?\+?(\d+(?:[.,]\d*)?(?:[eE][-+]?\d+)?|[.,]\d+)\s*s?", re.ASCII)
 
@@ -83,7 +84,7 @@ def from_table(tree: Tree, path: Path) -> Catalog:
             start, end = start + shift, end + shift
         if start >= end:
             raise table.error(line, f"the start, {row['start'] or 0}, must come before the end, {row['end']}")
-        names = (" ".join(name.split()) for name in re.split(separators, row["label"]))
+        names = (" ".join(name.split()) for name in _names(row["label"], separators))
         labels = tuple(spellings.setdefault(fold(name), name) for name in names if name)
         if not labels and row["split"].lower() in parts_with_labels:  # a test part may come with none at all
             labels = (NO_LABEL,)
@@ -113,12 +114,23 @@ def from_table(tree: Tree, path: Path) -> Catalog:
     return Catalog(tree.root, sorted([*found.values(), *rest]), "table", splits, missing)
 
 
+def _names(cell: str, separators: str) -> list[str]:
+    """pandas writes several labels as a list, ['a', 'b']."""
+    if re.fullmatch(rf"\[({_QUOTED}[, ]*)*]", cell):
+        return [name[1:-1] for name in re.findall(_QUOTED, cell)]
+    return re.split(separators, cell)
+
+
 def _check_ignored(table: Table) -> None:
     """A column of times or splits under a name that is not known must not pass unnoticed."""
     ignored = table.ignored()
     for name, values in ignored.items():
-        if "split" not in table.names and values and {value.lower() for value in values} <= set(BESIDE_TRAIN):
-            raise TercetError(f"{table.path}: the column '{name}' looks like the split. Name it 'split'.")
+        has_roles = {value.lower() for value in values} <= set(BESIDE_TRAIN)
+        is_flag = readable(name).removeprefix("is ") in ("train", "training", "val", "valid", "validation", "test")
+        if "split" not in table.names and values and (has_roles or is_flag):
+            raise TercetError(
+                f"{table.path}: '{name}' looks like the split. Name it 'split', and write train, val or test."
+            )
         for column, words in (("start", "start|begin|onset"), ("end", "end|stop")):
             is_a_time = re.search(rf"(?<![a-z])({words})(?![a-z])", readable(name)) and all(
                 map(_TIME.fullmatch, values)

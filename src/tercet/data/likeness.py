@@ -16,11 +16,14 @@ from tercet.data.items import Item
 from tercet.data.signatures import FPS
 from tercet.errors import MediaError
 from tercet.media.render import Box, Shot
+from tercet.media.sound import Wave
 from tercet.media.source import open_source
 
 type Frames = NDArray[np.float32]  # [T, 3, side, side]
 
 _STILL_SIDE, _VIDEO_SIDE = 48, 24
+_LARGE = 1280  # pixels, from which there are twice as many places each way
+_RATE, _HEARD, _SEARCHED = 4000, 2.0, 120.0  # Hz; seconds of one file's sound, and of the other's to find them in
 _FINER, _REACH = 3, 4  # the other file is read at 3 times the rate, and up to 4 of its frames may be needed to align
 _FLAT, _OF_CONTRAST = 11.0, 0.42  # what a place may differ by: grey levels, and a share of its own contrast
 _NOISE, _OF_EDGES, _OF_MOTION = 0.6, 0.085, 0.15  # and what the whole may, in squared grey levels and in shares
@@ -41,10 +44,9 @@ class Candidate(NamedTuple):
 def _read(root: Path, item: Item, steps: ArrayLike, size: tuple[int, int]) -> Frames:
     """The pictures at those steps of a signature, each place averaged."""
     times = np.clip(item.start + np.divide(steps, FPS), 0, item.info.duration).tolist()
-    own = item.info._replace(set_range=())  # the two may be of different sets
     # A JPEG that is decoded at a fraction of its size gains part of a pixel at its far edges.
     zoom, (width, height) = 4 if item.info.still else 1, size
-    with open_source(root / item.path, own, item.frame_rate) as source:
+    with open_source(root / item.path, item.info, item.frame_rate) as source:
         [pixels] = source.pictures([Shot(times, Box(), zoom * width, zoom * height)])
     frames: Frames = pixels.transpose(1, 0, 2, 3).astype(np.float32)
     return frames.reshape(-1, 3, height, zoom, width, zoom).mean((3, 5))
@@ -52,8 +54,9 @@ def _read(root: Path, item: Item, steps: ArrayLike, size: tuple[int, int]) -> Fr
 
 def _size(one: Item, other: Item) -> tuple[int, int]:
     """A place covers at least three pixels each way, in the smaller of the two."""
-    most = _STILL_SIDE if one.info.still else _VIDEO_SIDE
     width, height = min(one.info.width, other.info.width), min(one.info.height, other.info.height)
+    most = _STILL_SIDE if one.info.still else _VIDEO_SIDE
+    most *= 2 if max(width, height) >= _LARGE else 1
     return max(min(width // 3, most), 2), max(min(height // 3, most), 2)
 
 
@@ -88,7 +91,29 @@ def _differ(ours: NDArray[Any], theirs: NDArray[Any], share: float) -> bool:
     return bool(np.square(ours - theirs).mean() > _NOISE + share * energy)
 
 
+def _sound(root: Path, item: Item, middle: float, seconds: float) -> Wave:
+    first = max(middle - seconds / 2, item.info.sound_start)
+    length = max(min(seconds, item.info.sound_end - first), 0.01)
+    with open_source(root / item.path, item.info) as source:
+        return source.sound(round(first * _RATE), round(length * _RATE), _RATE)
+
+
+def _sounds_differ(root: Path, item: Item, candidate: Candidate) -> bool:
+    """Whether both have sound, and a stretch of the one's is nowhere near that place in the other's."""
+    if not (item.info.sound_end and candidate.other.info.sound_end):
+        return False
+    ours = _sound(root, item, item.start + candidate.here / FPS, _HEARD)
+    theirs = _sound(candidate.root, candidate.other, candidate.other.start + candidate.there / FPS, _SEARCHED)
+    length = len(ours) + len(theirs)
+    matches = np.fft.irfft(np.fft.rfft(theirs, length) * np.fft.rfft(ours, length).conj(), length)
+    found = np.pad(theirs, (0, len(ours))).take(matches.argmax() + np.arange(len(ours)), mode="wrap")
+    return bool(matches.max() < 0.5 * np.linalg.norm(ours) * np.linalg.norm(found))
+
+
 def _is_copy(root: Path, item: Item, candidate: Candidate) -> bool:
+    if item.info.set_range != candidate.other.info.set_range:  # each is then seen on its own scale
+        item, other = (each._replace(info=each.info._replace(set_range=())) for each in (item, candidate.other))
+        candidate = candidate._replace(other=other)
     size = _size(item, candidate.other)
     ours = _read(root, item, candidate.here + np.arange(candidate.length), size)
     if item.info.still:
@@ -98,6 +123,8 @@ def _is_copy(root: Path, item: Item, candidate: Candidate) -> bool:
         steps = np.arange(-_REACH, _FINER * (candidate.length - 1) + _REACH + 1) / _FINER
         theirs = _aligned(ours, _read(candidate.root, candidate.other, candidate.there + steps, size))
         unlike = _differ(_motion(ours), _motion(theirs), _OF_MOTION)
+        if not unlike and np.square(_motion(ours)).mean() < _NOISE:  # a title card, or an empty scene
+            unlike = _sounds_differ(root, item, candidate)
     allowed = _FLAT + _OF_CONTRAST * np.minimum(_contrast(ours), _contrast(theirs))
     worst = (np.abs(ours - theirs).max(1) / allowed).max((1, 2))
     # A few frames may be far off, as when a copy at another rate shows a neighbour.

@@ -37,13 +37,21 @@ def _role_and_rest(name: str) -> tuple[str | None, set[str]]:
 def _among_siblings(inside: Mapping[str, set[str]]) -> dict[str, str]:
     """From the names of folders that lie side by side, and of those inside each."""
     roles = {name: role for name in inside if (role := _plain_role(name))}
-    if len(inside) > _MOST_SPLITS:
-        return roles
     worded = {name: _role_and_rest(name) for name in inside}
     trains = [name for name, (role, _) in worded.items() if role == TRAIN]
-    for name, (role, rest) in worded.items():
-        if role in (VAL, TEST) and any(_plain_role(train) or not rest or rest == worded[train][1] for train in trains):
+    unworded = sum(role is None for role, _ in worded.values())
+
+    def belongs_with(name: str, train: str) -> bool:
+        if inside[name] & inside[train]:  # they have classes in common
+            return True
+        rest = worded[name][1]
+        return len(inside) <= _MOST_SPLITS and (not rest or rest == worded[train][1] or unworded < 2)
+
+    for name, (role, _) in worded.items():
+        if role in (VAL, TEST) and any(belongs_with(name, train) for train in trains):
             roles |= {name: role} | dict.fromkeys(trains, TRAIN)
+    if len(inside) > _MOST_SPLITS:
+        return roles
     # One folder of another name with the very classes of train/ is its counterpart, whatever the language.
     others = [name for name in inside if name not in roles and name not in trains]
     classes = {inner for train in trains if _plain_role(train) for inner in inside[train]}

@@ -21,6 +21,7 @@ type Lines = Iterable[tuple[int, list[str]]]  # each row's first line, and its c
 
 _SEPARATORS = ",;\t|"
 _LINES_ABOVE_HEADER = 50
+_END = "\ufffe"  # a last line, which is no character. A quotation mark that is never closed swallows it.
 
 
 class NoHeaderError(TercetError):
@@ -67,11 +68,12 @@ class Table:
         return {separator: partial(self._split, text, separator) for separator in _SEPARATORS}
 
     def _split(self, text: str, separator: str) -> Lines:
-        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=separator != "\t")
+        reader = csv.reader(io.StringIO(f"{text}\n{_END}"), delimiter=separator, skipinitialspace=separator != "\t")
         line = 1
         try:
             for cells in reader:
-                yield line, cells
+                if cells != [_END]:
+                    yield line, cells
                 line = reader.line_num + 1
         except csv.Error as error:
             raise self.error(line, f"{error}; is a quotation mark left open?") from error
@@ -146,7 +148,7 @@ class Table:
         """A note may have several lines, but none that looks like a row of the table."""
         for text in cell.split("\n")[1:]:
             cells = [each.strip(' "') for each in text.split(self._reading)]
-            if len(cells) > 1 and (len(cells) >= len(self._header) or any(map(is_media, cells))):
+            if text == _END or (len(cells) > 1 and (len(cells) >= len(self._header) or any(map(is_media, cells)))):
                 return True
         return False
 

@@ -22,6 +22,7 @@ _STRETCH = 10.0
 _QUIET = 1e-6  # -60 dB; anything quieter is lifted to this
 _SILENT, _SILENT_IF_DEEP = 1e-8, 1e-12  # -80 dB is three steps of a 16-bit sample; 24 bits reach much lower
 _LOST = 0.05  # of the loudest channel's power; a downmix that keeps less has cancelled it, or left it out
+_HUM = 0.03  # a peak below this may be only a lead-in, on which channels agree whatever follows
 _BASS = 400  # Hz; a real LFE channel stays below
 _FRAME = 512  # samples in a spectrum
 _LONGEST_BLOCK = 64  # frames of the codec
@@ -131,7 +132,8 @@ def listen(container: Container, seconds: float) -> Hearing:
             continue
         loud_since = min(loud_since, time)
         may_have_calls = rate >= HEARS_ULTRASOUND and container.video is None and not meter.has_calls
-        in_doubt = (meter.is_above_band or not meter.channels_agree) and time - loud_since < patience
+        unsettled = not meter.channels_agree or (len(names) == 2 and meter.peak < _HUM)
+        in_doubt = (meter.is_above_band or unsettled) and time - loud_since < patience
         if not (is_float or may_have_calls or in_doubt):
             break
     if meter is None or meter.level < (_SILENT_IF_DEEP if is_deep else _SILENT):
@@ -151,5 +153,5 @@ def _remedies(meter: _Meter, is_float: bool) -> Hearing:
         gain = 1 / meter.peak
         notes.append(f"its sound passes full scale, so models hear it {-20 * math.log10(gain):.0f} dB quieter")
     if ultrasonic:
-        notes.append(f"its sound lies above the band of a 16 kHz model, which hears it at 1/{DIVISION} of its pitch")
+        notes.append(f"it has sound above the band of a 16 kHz model, which hears that at 1/{DIVISION} of its pitch")
     return Hearing(True, mix, gain, ultrasonic, tuple(notes))

@@ -70,9 +70,8 @@ class Recording:
 
     def sound(self, first: int, count: int, rate: int) -> Wave:
         """As a model hears it."""
+        wave = self.recorded_sound(first, count, rate)
         if self._info.ultrasonic and rate < ultrasound.HEARS_ULTRASOUND:
-            wave = ultrasound.divided(self.recorded_sound, first, count, rate)
-        else:
-            wave = self.recorded_sound(first, count, rate)
+            wave += ultrasound.divided(self.recorded_sound, first, count, rate)
         wave *= self._info.gain
         return wave

@@ -128,7 +128,11 @@ def _decode_jpeg_xl(path: Path) -> tuple[Image.Image | deep.Values, tuple[int, i
     height, width, bands = values.shape
     if values.dtype == np.uint8:
         return Image.fromarray(values[..., 0] if bands == 1 else values), (width, height)
-    return values[..., : 3 if bands > 2 else 1], (width, height)
+    if bands in (2, 4):
+        white = np.iinfo(values.dtype).max if values.dtype.kind == "u" else 1
+        alpha = values[..., -1:] / white
+        values = (values[..., :-1] * alpha + white * (1 - alpha)).astype(values.dtype)
+    return values, (width, height)
 
 
 def describe_still(path: Path) -> Info:

@@ -15,6 +15,7 @@ from tercet.media.info import Info
 from tercet.runtime import watchdog
 
 PAGES_PER_SECOND = 4.0  # at which a stack plays
+_CMYK = 5
 _WHITE_IS_ZERO, _UNASSOCIATED_ALPHA = 0, 2
 
 
@@ -55,6 +56,9 @@ class _Stack:
             values = values * np.uint8(255)
         if page.photometric == _WHITE_IS_ZERO and values.dtype.kind == "u":
             values = np.iinfo(values.dtype).max - values
+        if page.photometric == _CMYK and values.dtype.kind == "u" and values.shape[2] == 4:
+            light = 1 - values / (top := np.iinfo(values.dtype).max)
+            values = (light[..., :3] * light[..., 3:] * top).astype(values.dtype)
         if _UNASSOCIATED_ALPHA in page.extrasamples and values.shape[2] in (2, 4):
             values = values[..., :-1]
         return values

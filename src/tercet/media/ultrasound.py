@@ -27,6 +27,7 @@ def divided(read: Callable[[int, int, int], Wave], first: int, count: int, rate:
     power = np.abs(np.fft.rfft(frames * _hann(_FRAME * DIVISION))) ** 2
     # The bins are as wide before as after, so bin k gathers those around 16 k. The first and the last stay empty.
     pooled = power[:, DIVISION // 2 : -DIVISION // 2 - 1].reshape(len(frames), -1, DIVISION).sum(2)
+    pooled[:, : _FRAME // 2 // DIVISION - 1] = 0  # the model hears that band as it is
     sizes = np.sqrt(np.pad(pooled, ((0, 0), (1, 1))) * 8 / 3) / DIVISION  # a Hann window keeps 3/8 of the power
 
     bins = np.arange(sizes.shape[1])

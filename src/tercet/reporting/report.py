@@ -15,7 +15,7 @@ from tercet.reporting.pages import write_page
 from tercet.runs.folder import RunFolder, read_metrics
 from tercet.runs.model_file import load_model
 from tercet.runtime.console import say
-from tercet.runtime.outputs import Output
+from tercet.runtime.outputs import Output, place_of
 
 _NOT_LOSSES = ("step", "lr", "samples_per_s", "data_wait", "seconds", "spread_", "rank_", "accuracy", "probe_")
 _MOST_CLASSES, _MOST_LISTED = 40, 200
@@ -113,14 +113,14 @@ def _describe(run: RunFolder, name: str, media: bool, device: torch.device, work
     }
 
 
-def report_page(path: Path, media: bool) -> Output:
+def report_page(path: Path, runs: Sequence[RunFolder], media: bool) -> Output:
     """A page that was made to be shared never has footage put in its place."""
-    return Output(path, "report", media)
+    return Output(path, "report", [place_of(run.path, path) for run in runs], media)
 
 
 def write_report(runs: Sequence[RunFolder], path: Path, media: bool, device: torch.device, workers: int | None) -> None:
     """Without `media`, the page has no footage, and no file's or folder's name but the runs' own."""
-    page = report_page(path, media).checked()
+    page = report_page(path, runs, media).checked()
     say("Writing the report.")
     names = [run.path.name for run in runs]
     names = [f"{name} ({number})" if names.count(name) > 1 else name for number, name in enumerate(names, 1)]

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tercet.errors import TercetError
+from tercet.runtime.places import way_to
 from tercet.runtime.storage import atomic, digest, write_text
 
 
@@ -49,6 +50,11 @@ class Output:
     def write_text(self, text: str) -> None:
         with self.writing() as scratch:
             scratch.write_text(text, encoding="utf-8", errors="replace", newline="")  # file names need not be UTF-8
+
+
+def place_of(source: Path, output: Path) -> str:
+    """How a job names one of its inputs: the same wherever the two are moved together."""
+    return way_to(source, output.parent) or str(source)
 
 
 def _content(path: Path) -> str:
