@@ -18,7 +18,7 @@ from inputs import made
 from PIL import Image
 
 import tercet
-from tercet.data.folders import is_media
+from tercet.catalog.folders import is_media
 from tercet.media.still import is_still
 from tercet.runtime.pool import cores
 

@@ -22,9 +22,9 @@ from inputs import ffmpeg, made
 from pyarrow import parquet
 
 import tercet
-from tercet.data.codec import _X264
-from tercet.inference.index import load_rows, schema_of
+from tercet.index.file import load_rows, schema_of
 from tercet.methods import build_method
+from tercet.packing.codec import _X264
 from tercet.recipes.loading import load_recipe
 from tercet.runs.model_file import Model, save_model
 from tercet.runtime.pool import cores

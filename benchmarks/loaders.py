@@ -14,16 +14,16 @@ from common import DATA, compare, one_core, usual_loader
 from inputs import made
 
 import tercet
-from tercet.data.catalog import open_catalog
-from tercet.data.codec import Format
-from tercet.data.corpus import Corpus
-from tercet.data.items import Item
-from tercet.data.items import usable as usable_items
-from tercet.data.packing import build_pack, describe_pack
-from tercet.data.sampling import read_chunk
-from tercet.data.scanning import scan
-from tercet.data.timing import frame_times
+from tercet.catalog.items import Item
+from tercet.catalog.items import usable as usable_items
+from tercet.catalog.opening import open_catalog
+from tercet.catalog.scanning import scan
+from tercet.loading.corpus import Corpus
+from tercet.loading.sampling import read_chunk
+from tercet.loading.timing import frame_times
 from tercet.media.render import Box, Shot
+from tercet.packing.building import build_pack, describe_pack
+from tercet.packing.codec import Format
 from tercet.recipes.loading import load_recipe
 
 

@@ -14,8 +14,8 @@ from pathlib import Path
 import psutil
 from common import DATA, TERCET, measure
 from inputs import made
-
 from tercet.data import scanning
+
 from tercet.media.probe import probe
 from tercet.runtime.storage import cache_folder, digest
 

@@ -14,16 +14,16 @@ import torch
 from common import DATA
 from sklearn.svm import LinearSVC
 from sklearn.utils.parallel import Parallel, delayed
-
-from tercet.data.catalog import open_catalog
-from tercet.data.corpus import Corpus
-from tercet.data.scanning import scan
-from tercet.data.views import Windows
-from tercet.evaluation.solver import Design, SquaredHinge, solve
 from tercet.inference.features import extract
+from tercet.runs.pretrained import timm_model, timm_recipe
+
+from tercet.catalog.opening import open_catalog
+from tercet.catalog.scanning import scan
+from tercet.evaluation.solver import Design, SquaredHinge, solve
+from tercet.loading.corpus import Corpus
+from tercet.loading.views import Windows
 from tercet.recipes.evaluation import load_evaluation
 from tercet.recipes.loading import load_recipe, without
-from tercet.runs.pretrained import timm_model, timm_recipe
 from tercet.runtime.pool import cores
 
 CLASSES, CROPS = 50, 120

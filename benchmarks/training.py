@@ -19,15 +19,15 @@ from plain import PlainLgd, byol_with_lightly
 from torch.utils.flop_counter import FlopCounterMode
 
 import tercet
-from tercet.data.catalog import open_catalog
-from tercet.data.corpus import Corpus
-from tercet.data.items import usable
-from tercet.data.loader import Loader
-from tercet.data.packing import pack_if_it_pays
-from tercet.data.scanning import scan
+from tercet.catalog.items import usable
+from tercet.catalog.opening import open_catalog
+from tercet.catalog.scanning import scan
+from tercet.loading.corpus import Corpus
+from tercet.loading.loader import Loader
 from tercet.media.writing import write_clip
 from tercet.methods import build_method
 from tercet.methods.base import Clock
+from tercet.packing.building import pack_if_it_pays
 from tercet.recipes.loading import load_recipe
 from tercet.runtime.hardware import autocast, has_fast_bf16, loader_workers, pick_device
 from tercet.runtime.pool import cores

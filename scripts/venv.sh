@@ -45,7 +45,7 @@ if ! cmp -s pyproject.toml "$installed"; then
     echo "Installing into .venv. The first time, that takes a few minutes."
     case $purpose in
     demo) .venv/bin/python -m pip install --quiet -e . ;;
-    *) .venv/bin/python -m pip install --quiet -e ".[detection,onnx,policy,text]" --group "$purpose" ;;
+    *) .venv/bin/python -m pip install --quiet -e ".[detection,onnx,policy]" --group "$purpose" ;;
     esac
     cp pyproject.toml "$installed"
 fi

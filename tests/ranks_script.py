@@ -8,12 +8,12 @@ from helpers import CPU
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from tercet.data.catalog import open_catalog
-from tercet.data.corpus import Corpus, Store
-from tercet.data.inputs import with_classes
-from tercet.data.items import usable
-from tercet.data.loader import Loader
-from tercet.data.scanning import scan
+from tercet.catalog.inputs import with_classes
+from tercet.catalog.items import usable
+from tercet.catalog.opening import open_catalog
+from tercet.catalog.scanning import scan
+from tercet.loading.corpus import Corpus, Store
+from tercet.loading.loader import Loader
 from tercet.methods import build_method
 from tercet.methods.base import Clock
 from tercet.recipes.loading import load_recipe

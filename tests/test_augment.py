@@ -14,7 +14,7 @@ from tercet.augment import colour, sounds, spatial, stages
 from tercet.augment.mel import LogMel
 from tercet.augment.pictures import PicturePipeline
 from tercet.augment.sounds import SoundPipeline
-from tercet.data.crops import even_boxes, random_box
+from tercet.loading.crops import even_boxes, random_box
 from tercet.recipes import steps
 from tercet.recipes.loading import load_recipe
 from tercet.recipes.settings import Picture, Sound, SoundAugment

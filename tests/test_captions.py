@@ -10,7 +10,7 @@ from pycocoevalcap.rouge.rouge import Rouge
 
 import tercet
 from tercet import TercetError
-from tercet.data.captions import open_captions
+from tercet.catalog.captions import open_captions
 from tercet.evaluation.caption_metrics import caption_statistics
 from tercet.evaluation.metrics import value
 from tercet.methods import build_method

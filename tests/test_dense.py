@@ -13,13 +13,13 @@ from torch.nn import functional
 from torchvision.ops import masks_to_boxes
 
 import tercet
+from tercet.catalog.davis import read_mask
 from tercet.cli import text
-from tercet.data.coco import Coco
-from tercet.data.davis import read_mask
-from tercet.data.detection_samples import augmented, read_sample
 from tercet.evaluation.detecting import statistics
 from tercet.evaluation.metrics import value
 from tercet.evaluation.segmenting import contour_score, propagate, score_sequence
+from tercet.loading.coco import Coco
+from tercet.loading.detection_samples import augmented, read_sample
 from tercet.methods import build_method
 from tercet.recipes.evaluation import Propagation
 from tercet.recipes.loading import load_recipe
@@ -94,7 +94,7 @@ def test_a_detector_learns_on_a_resnet(coco, tmp_path):
     result = tercet.evaluate(run, coco, protocol="detect", out=tmp_path / "out", control=False, set=settings)
     assert min(result["metrics"]["box_AP50"], result["metrics"]["mask_AP50"]) > 50
     assert (result["items"], result["skipped"], result["top1"]) == (6, 2, None) and "mask_AP75" in text.evaluate(result)
-    assert tercet.load(tmp_path / "out").recipe.method.labels == ("red", "blue")
+    assert tercet.load(tmp_path / "out").model.recipe.method.labels == ("red", "blue")
 
 
 def test_detection_runs_on_a_vit_with_its_control(coco, tmp_path):

@@ -8,7 +8,7 @@ from PIL import Image
 from torch.testing import assert_close
 
 import tercet
-from tercet.data.loader import Augmenter
+from tercet.loading.loader import Augmenter
 from tercet.methods import build_method
 from tercet.methods.base import Clock
 from tercet.recipes.loading import load_recipe

@@ -53,9 +53,9 @@ def reference():
             written = f"{flag} {p.metavar or ''}".strip().replace("|", r"\|")
             parts.append(f"| `{written}` | {p.help} |")
         parts.append("")
-    encoder = inspect.getmodule(tercet.load).Encoder
     functions = {f"tercet.{name}": getattr(tercet, name) for name in ("read_clip", "batches", "load")}
-    functions |= {f"encoder.{name}": getattr(encoder, name) for name in ("embed", "backbone")}
+    functions |= {"tercet.Encoder.around": tercet.Encoder.around}
+    functions |= {f"encoder.{name}": getattr(tercet.Encoder, name) for name in ("embed", "backbone")}
     return "\n".join([*parts, "## In Python only\n", *map(signature, functions, functions.values(), strict=True)])
 
 

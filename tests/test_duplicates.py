@@ -7,7 +7,7 @@ from helpers import DATA, QUICK, needs_samples, tone, write_media
 from PIL import Image, ImageDraw
 
 import tercet
-from tercet.data.duplicates import _Index, source_id
+from tercet.catalog.duplicates import _Index, source_id
 
 
 def reencoded(source, target, start=0.73, seconds=2.5):

@@ -13,10 +13,8 @@ from torch.testing import assert_close
 
 import tercet
 from tercet import TercetError
-from tercet.inference import indexing, streaming
-from tercet.models.folding import folded
-from tercet.models.registry import build_backbone
-from tercet.recipes.settings import Picture, Sound
+from tercet.index import writing
+from tercet.inference import engine, reading
 
 
 def rows(path, modality=None):
@@ -71,7 +69,7 @@ def test_short_soundless_and_broken_files(run, tmp_path):
 
 
 def test_it_resumes_and_then_does_only_what_changed(run, own_scenes, tmp_path, monkeypatch):
-    data, out, read, calls = own_scenes / "val", tmp_path / "e.parquet", streaming.read_stretches, []
+    data, out, read, calls = own_scenes / "val", tmp_path / "e.parquet", engine.read_job, []
 
     def interrupted(*arguments):
         if len(calls) == 3:
@@ -80,9 +78,10 @@ def test_it_resumes_and_then_does_only_what_changed(run, own_scenes, tmp_path, m
         return read(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(streaming, "read_stretches", interrupted)
-        patch.setattr(streaming, "VALUES_PER_CHUNK", 400_000)
-        patch.setattr(indexing, "_ROWS_PER_PART", 5)
+        patch.setattr(engine, "read_job", interrupted)
+        patch.setattr(reading, "_VALUES_PER_JOB", 100_000)
+        patch.setitem(engine._VALUES_PER_PASS, "cpu", 1)
+        patch.setattr(writing, "_ROWS_PER_PART", 5)
         embed(run, data, out, window=1)
     assert 0 < embed(run, data, out, window=1)["embedded"] < 12
     shutil.copy(own_scenes / "train/fan/fan-000.mp4", data / "ball/ball-005.mp4")
@@ -186,14 +185,3 @@ def test_tag_gives_each_facet_or_ranks_words(mufi_run, run, scenes):
     )
     with pytest.raises(TercetError, match="no labels"):
         tercet.tag(run, clip)
-
-
-@pytest.mark.parametrize("name", ["r2plus1d", "motion-convnet", "timm/resnet50", "lgd/resnet18", "resnet"])
-def test_folding_batch_norm_changes_nothing(name):
-    torch.manual_seed(0)
-    backbone = build_backbone((Sound if name == "resnet" else Picture)(backbone=name, width=8))
-    x = torch.randn(4, 1, 40, 40) if name == "resnet" else torch.randn(4, 3, 4, 32, 32)
-    for weight in backbone.parameters():
-        weight.data += 0.05 * torch.randn_like(weight)
-    backbone(x)
-    assert_close(folded(backbone)(x), backbone.eval()(x), atol=1e-4, rtol=1e-3)

@@ -12,8 +12,8 @@ from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 import tercet
 from tercet import TercetError
 from tercet.cli import text
-from tercet.data.corpus import Corpus
 from tercet.errors import MediaError
+from tercet.loading.corpus import Store
 from tercet.models.pooling import pooled
 from tercet.models.registry import build_backbone
 from tercet.recipes.evaluation import load_evaluation
@@ -29,13 +29,13 @@ def evaluate(run, data, **options):
 @pytest.fixture
 def opened(monkeypatch):
     """How often each file is opened for decoding."""
-    counts, original = Counter(), Corpus.open
+    counts, original = Counter(), Store.open
 
     def counting(self, item):
         counts[item.path] += 1
         return original(self, item)
 
-    monkeypatch.setattr(Corpus, "open", counting)
+    monkeypatch.setattr(Store, "open", counting)
     return counts
 
 
@@ -214,7 +214,7 @@ def test_unlabelled_data_and_unknown_models(run, tmp_path):
 
 
 def test_a_file_that_failed_once_is_skipped_then_and_read_the_next_time(run, own_scenes, monkeypatch):
-    original = Corpus.open
+    original = Store.open
 
     def failing(self, item):
         if item.path == "val/fan/fan-005.mp4":
@@ -222,7 +222,7 @@ def test_a_file_that_failed_once_is_skipped_then_and_read_the_next_time(run, own
         return original(self, item)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Corpus, "open", failing)
+        patch.setattr(Store, "open", failing)
         assert [evaluate(run, own_scenes)[key] for key in ("items", "skipped")] == [11, 1]
     evaluate(run, own_scenes, control=False)
     after = evaluate(run, own_scenes)

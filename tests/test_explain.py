@@ -7,9 +7,9 @@ from torch.testing import assert_close
 
 import tercet
 from tercet import TercetError
-from tercet.inference.heat import grad_cam, vit_attention
 from tercet.methods import build_method
 from tercet.recipes.loading import load_recipe
+from tercet.reporting.heat import grad_cam
 
 
 def scaled(maps):
@@ -23,7 +23,7 @@ def test_on_a_linear_head_grad_cam_is_the_class_activation_map(backbone):
     network, x = method.backbone("video"), torch.randn(2, 3, 2, 128, 96, generator=torch.Generator().manual_seed(0))
     weights = torch.rand(network.dim, generator=torch.Generator().manual_seed(0)) - 0.3
     expected = scaled(torch.einsum("c,bcthw->bthw", weights, network.feature_map(x)).relu().sum(1))
-    assert_close(grad_cam(method, "video", lambda: network(x) @ weights), expected, atol=1e-4, rtol=1e-4)
+    assert_close(grad_cam(network, lambda: network(x) @ weights), expected, atol=1e-4, rtol=1e-4)
 
 
 def test_a_vits_attention_is_the_one_that_it_uses():
@@ -31,7 +31,7 @@ def test_a_vits_attention_is_the_one_that_it_uses():
     attention = method.backbone("video").model.blocks[-1].attn
     attention.fused_attn = False
     attention.attn_drop.register_forward_hook(lambda module, inputs, output: seen.append(output))
-    maps = vit_attention(method, "video", torch.randn(2, 3, 1, 48, 64))
+    maps = scaled(method.backbone("video").attention(torch.randn(2, 3, 1, 48, 64))[:, 0])
     assert_close(maps, scaled(seen[0].mean(1)[:, 0, 1:].view(maps.shape)), atol=1e-3, rtol=1e-3)
 
 

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 import tercet
 from tercet import TercetError
 from tercet.augment.mel import LogMel
-from tercet.inference import exporting
+from tercet.encoders import exporting
 from tercet.methods import build_method
 from tercet.models.registry import PICTURE_BACKBONES, SOUND_BACKBONES
 from tercet.recipes.loading import load_recipe

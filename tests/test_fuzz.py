@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tercet import TercetError
-from tercet.data.captions import open_captions
-from tercet.data.catalog import open_catalog
-from tercet.data.splits import roles_in
+from tercet.catalog.captions import open_captions
+from tercet.catalog.opening import open_catalog
+from tercet.catalog.splits import roles_in
 from tercet.recipes.loading import load_recipe
 from tercet.studies.design import cells_of, load_design
 

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 import tercet
 from tercet import TercetError
 from tercet.api.arguments import requested_recipe
-from tercet.data.items import Item
+from tercet.catalog.items import Item
 from tercet.methods import build_method
 from tercet.methods.joint import strangers
 from tercet.recipes.loading import load_recipe

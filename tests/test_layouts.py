@@ -12,8 +12,8 @@ import torchvision
 from helpers import DATA, needs_samples, touch
 
 from tercet import TercetError
-from tercet.data.catalog import open_catalog
-from tercet.data.splits import roles_in
+from tercet.catalog.opening import open_catalog
+from tercet.catalog.splits import roles_in
 
 LISTS = DATA / "video" / "annotations"
 

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tercet
-from tercet.data.catalog import open_catalog
-from tercet.data.items import TRAIN, Catalog, Item
-from tercet.data.splits import folds, held_out, roles_in, set_aside
+from tercet.catalog.items import TRAIN, Catalog, Item
+from tercet.catalog.opening import open_catalog
+from tercet.catalog.splits import folds, held_out, roles_in, set_aside
 from tercet.media.info import Info
 from tercet.recipes.loading import load_recipe
 from tercet.runs.folder import RunFolder

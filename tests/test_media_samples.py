@@ -7,14 +7,14 @@ import pytest
 from helpers import DATA, ffmpeg, needs_ffmpeg, needs_samples
 
 import tercet
-from tercet.data.codec import Format
-from tercet.data.corpus import Corpus
-from tercet.data.items import Item, trimmed
-from tercet.data.packing import build_pack
-from tercet.data.scanning import scan
-from tercet.data.timing import frame_times
+from tercet.catalog.items import Item, trimmed
+from tercet.catalog.scanning import scan
+from tercet.loading.corpus import Corpus
+from tercet.loading.timing import frame_times
 from tercet.media.probe import probe
 from tercet.media.render import Box, Shot
+from tercet.packing.building import build_pack
+from tercet.packing.codec import Format
 from tercet.recipes.loading import load_recipe
 
 pytestmark = needs_samples

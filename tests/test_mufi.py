@@ -15,15 +15,13 @@ from torch.testing import assert_close
 
 import tercet
 from tercet import TercetError
-from tercet.data.corpus import Store
-from tercet.data.items import Item
-from tercet.data.loader import Augmenter
-from tercet.data.names import readable
-from tercet.data.pieces import random_clips
-from tercet.data.sampling import Draw, item_at
-from tercet.data.scanning import scan
-from tercet.inference.teachers import CachedLessons, Teacher
-from tercet.inference.words import embed_words
+from tercet.catalog.items import Item
+from tercet.catalog.names import readable
+from tercet.catalog.pieces import random_clips
+from tercet.catalog.scanning import scan
+from tercet.loading.corpus import Store
+from tercet.loading.loader import Augmenter
+from tercet.loading.sampling import Draw, item_at
 from tercet.methods import build_method
 from tercet.methods.base import Clock
 from tercet.models.language import pool_texts
@@ -34,6 +32,7 @@ from tercet.runs.folder import RunFolder
 from tercet.runs.model_file import Model, load_model
 from tercet.runs.starting import load_init
 from tercet.train.optimiser import learning_rate
+from tercet.train.teachers import Teacher, TeacherOutputs
 
 LABELS = {"a": ["a0", "a1", "a2"], "b": ["b0", "b1"], "c": ["c0", "c1", "c2", "c3"]}
 COLUMNS = [range(3), range(3, 5), range(5, 9)]
@@ -221,7 +220,7 @@ def test_a_sample_gets_the_lesson_of_its_own_time_from_the_cache(tmp_path, cache
     teachers = {"b": Teacher(("b1", "b0"), picture, torch.nn.Linear(1, 1), chances)}
     settings = load_recipe("mufi", "tiny", {"method.facets": {n: {"labels": x} for n, x in LABELS.items()}}).method
     for _ in range(2):
-        lessons = CachedLessons(settings, teachers, {"a": Store(tmp_path)}, items, CPU, 0)
+        lessons = TeacherOutputs(settings, teachers, {"a": Store(tmp_path)}, items, CPU, 0)
     rows = np.stack([lessons(Draw(0, {}, when)) for when in (0.1, 0.5, 1.0)])
     np.testing.assert_allclose(rows[:, 4], np.array([40, 120, 200]) / 255, atol=0.03)
     assert calls == [3] and not rows[:, [0, 1, 2, 5]].any()
@@ -230,7 +229,12 @@ def test_a_sample_gets_the_lesson_of_its_own_time_from_the_cache(tmp_path, cache
 def test_a_run_keeps_its_label_space_and_trains_its_teachers(mufi_run, language):
     model = load_model(mufi_run)
     assert model.recipe.method.label_sets == {"round": ("ball", "bell", "fan", "siren"), "square": ("shaker", "tram")}
-    assert_close(embed_words(model, ["Bell", "tram"]), model.method.words.table[[1, 5]], atol=1e-3, rtol=1e-3)
+    assert_close(
+        tercet.load(mufi_run).words(["Bell", "tram"], "video").vectors,
+        model.method.words.table[[1, 5]],
+        atol=1e-3,
+        rtol=1e-3,
+    )
     assert '"inter_facet": 0.0' not in (mufi_run / "metrics.jsonl").read_text()
     assert tercet.load(mufi_run).spaces == ("backbone", "facet_round", "facet_square")
 
@@ -281,7 +285,8 @@ def test_zero_shot_is_the_nearest_name_by_cosine_and_counts_seen_labels(joint_ru
     result = tercet.evaluate(joint_run, scenes, protocol="zero-shot", workers=0, control=False)
     paths = sorted(scenes.glob("val/*/*"))
     clips = tercet.load(joint_run).embed(paths, space="facet_round", workers=0)
-    nearest = functional.cosine_similarity(clips[:, None], embed_words(load_model(joint_run), result["classes"]), 2)
+    words = tercet.load(joint_run).words(result["classes"], "video")
+    nearest = functional.cosine_similarity(clips[:, None], words.vectors, 2)
     right = [result["classes"][n] == path.parent.name for n, path in zip(nearest.argmax(1), paths, strict=True)]
     assert result["top1"] == pytest.approx(100 * np.mean(right)) and result["top1"] > result["chance"]
     assert result["seen_labels"] == ["ball", "bell", "fan", "siren"] and "4 of the 6" in result["warnings"][0]

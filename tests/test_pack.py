@@ -12,15 +12,15 @@ import torch
 from helpers import QUICK, counting_frames, tone, write_media
 
 import tercet
-from tercet.data import packing
-from tercet.data.codec import Format, encode
-from tercet.data.corpus import Corpus
-from tercet.data.items import Item, usable
-from tercet.data.packing import build_pack
-from tercet.data.scanning import scan
+from tercet.catalog.items import Item, usable
+from tercet.catalog.scanning import scan
+from tercet.loading.corpus import Corpus
 from tercet.media.probe import probe
 from tercet.media.render import Box, Shot
 from tercet.media.writing import write_clip
+from tercet.packing import building
+from tercet.packing.building import build_pack
+from tercet.packing.codec import Format, encode
 from tercet.recipes.loading import load_recipe
 
 
@@ -92,7 +92,7 @@ def test_packs_are_private_and_can_be_listed_and_cleared(scenes, cache, tmp_path
 
 def test_without_room_it_reads_directly(scenes, cache, monkeypatch, capsys):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1000))
-    with pytest.raises(packing.NoRoomError, match="over half"):
+    with pytest.raises(building.NoRoomError, match="over half"):
         tercet.pack(scenes, size="tiny")
     assert same(first_batches(scenes, 1), first_batches(scenes, 1, pack=False))
     assert "Reading the files directly" in capsys.readouterr().err and not shards_in(cache)

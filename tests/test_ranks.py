@@ -20,8 +20,8 @@ from torch.testing import assert_close
 
 import tercet
 from tercet import TercetError
-from tercet.data.shards import read_shard
 from tercet.methods import build_method
+from tercet.packing.shards import read_shard
 from tercet.recipes.loading import load_recipe
 
 
@@ -119,6 +119,7 @@ def test_evaluation_is_the_same_on_1_2_and_3_ranks_and_work_is_counted_once(run,
         results.append(
             tercet.evaluate(run, tmp_path / "data", modality="audio", control=False, device=devices, workers=0)
         )
+    assert all(result.pop("seconds_per_file") > 0 for result in results)
     assert results[0] == results[1] == results[2] and results[0]["splits"][0]["train"] + results[0]["items"] == 101
     tables = [
         parquet.read_table(tercet.embed(run, scenes, tmp_path / f"{n}.parquet", device=devices, workers=0)["out"])

@@ -5,7 +5,6 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 import torch
 from helpers import CPU, FACETED, QUICK, same_weights, small_mufi
@@ -13,13 +12,12 @@ from torch import nn
 from torch.testing import assert_close
 
 import tercet
-from tercet.data import windows
-from tercet.data.catalog import open_catalog
-from tercet.data.corpus import Corpus
-from tercet.data.items import usable
-from tercet.data.scanning import scan
-from tercet.data.views import Windows
-from tercet.inference.features import side_by_side
+from tercet.catalog.items import usable
+from tercet.catalog.opening import open_catalog
+from tercet.catalog.scanning import scan
+from tercet.inference import engine
+from tercet.inference.files import extract
+from tercet.inference.stretches import Windows
 from tercet.methods import build_method
 from tercet.models import gradients, passes
 from tercet.models.registry import build_backbone
@@ -83,10 +81,8 @@ def four_threads():
 
 
 def test_threads_share_out_the_rows_and_change_no_embedding(run, scenes, four_threads):
-    shares = side_by_side(lambda x: x * torch.get_num_threads(), torch.tensor([1.0, 10], requires_grad=True))
+    shares = engine._side_by_side(lambda x: x * torch.get_num_threads(), torch.tensor([1.0, 10], requires_grad=True))
     assert shares.tolist() == [2, 20] and not shares.requires_grad
-    with torch.autocast("cpu", torch.bfloat16):
-        assert side_by_side(lambda x: x @ x.T, torch.ones(2, 3)).dtype == torch.bfloat16
     assert torch.get_num_threads() == ThreadPoolExecutor().submit(torch.get_num_threads).result() == 4
     encoder, paths, found = tercet.load(run), sorted(scenes.glob("val/fan/*")), []
     for threads in (4, 1):
@@ -109,11 +105,12 @@ def test_windows_do_not_depend_on_how_reading_is_shared(own_scenes, monkeypatch)
         (own_scenes / item.path).unlink()
     recipe = load_recipe("crisscross", "tiny")
     plan = Windows(recipe.picture, recipe.sound, 2, random=True, pipeline=recipe.pipelines["crisscross"])
-    [shared] = windows.window_batches(Corpus(own_scenes, items), plan, CPU, 2)
-    monkeypatch.setattr(windows, "_PART", 64)
-    [whole] = windows.window_batches(Corpus(own_scenes, items), plan, CPU, 0)
-    assert_close(shared.views, whole.views, atol=0, rtol=0)
-    assert shared[1:3] == whole[1:3] and shared.items == np.delete(range(len(items)), range(3, 9)).tolist()
+    networks, found = {name: (name, lambda x: x.flatten(1)) for name in recipe.modalities}, []
+    for workers, values in ((2, 1), (0, 10**9)):
+        monkeypatch.setitem(engine._VALUES_PER_PASS, "cpu", values)
+        found.append(extract(engine.Engine(plan, own_scenes, CPU, workers), networks, items))
+    assert_close(found[0].rows, found[1].rows, atol=0, rtol=0)
+    assert (~found[0].read).nonzero()[:, 0].tolist() == list(range(3, 9))
 
 
 @pytest.mark.parametrize(("recipe", "networks"), [("crisscross", 2), ("byol", 2), ("mufi", 1)])

@@ -7,8 +7,8 @@ from helpers import small_mufi
 
 import tercet
 from tercet import TercetError
-from tercet.data.catalog import open_catalog
-from tercet.data.splits import roles_in
+from tercet.catalog.opening import open_catalog
+from tercet.catalog.splits import roles_in
 from tercet.methods import build_method
 from tercet.recipes.evaluation import load_evaluation
 from tercet.recipes.loading import load_recipe

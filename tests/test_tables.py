@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tercet import TercetError
-from tercet.data.catalog import open_catalog
-from tercet.data.items import Item
-from tercet.data.splits import held_out
+from tercet.catalog.items import Item
+from tercet.catalog.opening import open_catalog
+from tercet.catalog.splits import held_out
 from tercet.runtime.storage import csv_text
 
 CLEAN = "path,label,split,start,end\ncats/a.mp4,cat,train,0,1.5\ndogs/é b.mp4,dog,test,62,\n"

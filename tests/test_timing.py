@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tercet.data.timing import draw_starts, frame_times, sample_range
+from tercet.loading.timing import draw_starts, frame_times, sample_range
 
 RELAXATIONS = ["none", "mild", "medium", "mixed", "extreme"]
 

@@ -9,6 +9,7 @@ from tercet.errors import MediaError, TercetError, TrainingError
 if TYPE_CHECKING:
     from tercet.api.augmenting import find_policy as find_policy
     from tercet.api.augmenting import preview as preview
+    from tercet.api.caching import cache as cache
     from tercet.api.demonstration import demo as demo
     from tercet.api.embedding import embed as embed
     from tercet.api.explaining import explain as explain
@@ -24,8 +25,9 @@ if TYPE_CHECKING:
     from tercet.api.studying import study as study
     from tercet.api.training import import_weights as import_weights
     from tercet.api.training import pretrain as pretrain
-    from tercet.inference.encoder import load as load
+    from tercet.encoders.encoder import Encoder as Encoder
     from tercet.media.clip import read_clip as read_clip
+    from tercet.runs.opening import load as load
 
 __version__ = "0.1.0"
 
@@ -35,7 +37,9 @@ os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 
 # Imported on first use, so that `tercet --help` does not wait for PyTorch.
 _HOMES = {
+    "Encoder": "encoders.encoder",
     "batches": "api.footage",
+    "cache": "api.caching",
     "caption": "api.labelling",
     "check": "api.inspection",
     "demo": "api.demonstration",
@@ -45,7 +49,7 @@ _HOMES = {
     "export": "api.exports",
     "find_policy": "api.augmenting",
     "import_weights": "api.training",
-    "load": "inference.encoder",
+    "load": "runs.opening",
     "pack": "api.footage",
     "pretrain": "api.training",
     "preview": "api.augmenting",

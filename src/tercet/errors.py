@@ -13,6 +13,10 @@ class MediaError(TercetError):
     """A file, or the part of it that was asked for, cannot be read."""
 
 
+class UnavailableError(TercetError):
+    """A model cannot be fetched."""
+
+
 class TrainingError(TercetError):
     """A run collapsed or turned NaN."""
 

@@ -3,12 +3,16 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from tercet.data.inputs import cases_of
-from tercet.data.items import Item
+from tercet.catalog.inputs import cases_of
+from tercet.catalog.items import Item
 from tercet.errors import TercetError
 from tercet.recipes.loading import Overrides, load_recipe, merge, parse_overrides
 from tercet.recipes.settings import Recipe, Size
+
+if TYPE_CHECKING:  # it needs PyTorch, as `check` does not
+    from tercet.encoders.encoder import Encoder
 
 PathLike = str | os.PathLike[str]
 Named = Mapping[str, PathLike] | Sequence[str]
@@ -33,6 +37,15 @@ def length_of(steps: int | None, epochs: float | None, minutes: float | None) ->
     if len(given := {key: amount for key, amount in lengths.items() if amount is not None}) > 1:
         raise TercetError("Give only one of --steps, --epochs and --minutes.")
     return given
+
+
+def name_of_model(model: PathLike | Encoder) -> str:
+    """As a recipe can hold it."""
+    if isinstance(model, str | os.PathLike):
+        return os.fspath(model)
+    if not model.sources:
+        raise TercetError("A run must be able to open this model again, so give it as a path or a name.")
+    return "+".join(map(str, model.sources))
 
 
 def new_file(out: PathLike, suffixes: Sequence[str] = ()) -> Path:

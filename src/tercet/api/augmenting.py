@@ -7,14 +7,14 @@ import torch
 
 from tercet.api.arguments import PathLike, check_workers, new_file, requested_recipe
 from tercet.api.footage import scanned, training_footage
-from tercet.data.catalog import existing, open_catalog
-from tercet.data.corpus import Corpus
-from tercet.data.inputs import fit_inputs
-from tercet.data.items import Item, usable
-from tercet.data.loader import Loader
-from tercet.data.scanning import scan
+from tercet.catalog.inputs import fit_inputs
+from tercet.catalog.items import Item, usable
+from tercet.catalog.opening import existing, open_catalog
+from tercet.catalog.scanning import scan
 from tercet.errors import TercetError
 from tercet.evaluation.policy_search import search
+from tercet.loading.corpus import Corpus
+from tercet.loading.loader import Loader
 from tercet.recipes.loading import Overrides
 from tercet.reporting import sheets
 from tercet.runtime.hardware import pick_device

@@ -7,11 +7,12 @@ from tercet.api.arguments import PathLike
 from tercet.api.reports import report
 from tercet.api.scoring import evaluate
 from tercet.api.training import pretrain
-from tercet.data.catalog import open_catalog
-from tercet.data.splits import FIRST, scored_parts
+from tercet.catalog.opening import open_catalog
+from tercet.catalog.splits import FIRST, scored_parts
+from tercet.runtime import cache
 from tercet.runtime.console import say
 from tercet.runtime.pool import one_pool
-from tercet.runtime.storage import cache_folder, digest
+from tercet.runtime.storage import digest
 from tercet.scenes import write_scenes
 
 
@@ -22,7 +23,7 @@ def demo(
     """Pretrain a tiny model, score it, and write its report. Without DATA, it learns from 360 generated scenes."""
     name = "demo"
     if data is None:
-        data = cache_folder("scenes")
+        data = cache.entry("datasets", "scenes")
         say(f"The demo's scenes are in {data}.")
         write_scenes(data)
     else:

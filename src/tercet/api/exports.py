@@ -4,31 +4,32 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from tercet.api.arguments import PathLike, new_file
-from tercet.data.catalog import absolute
+from tercet.encoders.exporting import write_onnx, write_timm
 from tercet.errors import TercetError, suggest
-from tercet.inference.encoder import pick_modality
-from tercet.inference.exporting import write_onnx, write_timm
 from tercet.reporting.card import model_card
 from tercet.runs import model_file
-from tercet.runs.folder import RunFolder
-from tercet.runtime.outputs import Output
-from tercet.runtime.places import way_to
+from tercet.runs.opening import ModelLike, open_encoder
+from tercet.runtime.outputs import Output, place_of
 
 _FORMATS = ("onnx", "timm")
 
 
-def export(run: PathLike, out: PathLike, *, format: str = "onnx", modality: str | None = None) -> dict[str, Any]:
+def export(run: ModelLike, out: PathLike, *, format: str = "onnx", modality: str | None = None) -> dict[str, Any]:
     """`out` is a folder, which gets every encoder and README.md; or an .onnx file for one, with its card beside it."""
     if (format := format.lower()) not in _FORMATS:
         raise TercetError(f"--format cannot be '{format}'. {suggest(format, _FORMATS)}")
-    stored, path = model_file.read(run), new_file(out)
-    model, single = model_file.unpack(stored), format == "onnx" and path.suffix.lower() == ".onnx"
-    every = modality in (None, "both") and format == "onnx" and not single
-    modalities = model.recipe.modalities if every else [pick_modality(model.recipe, modality)]
+    encoder, path = open_encoder(run, torch.device("cpu")), new_file(out)
+    single = format == "onnx" and path.suffix.lower() == ".onnx"
+    if modality in (None, "both") and format == "onnx" and not single:
+        modalities = [each for each in encoder.modalities if modality or each not in encoder.makeshift]
+    else:
+        modalities = [encoder.pick(modality)]
     card = path.with_suffix(".md") if single else path / "README.md"
     # A run that was trained further may replace its export. Another run's export may be all that is left of it.
-    job = ("export", way_to(absolute(stored.path), card.parent) or absolute(stored.path))
+    job = ("export", *(place_of(source, card) for source in encoder.sources))
     if not single and path.is_file():
         raise TercetError(f"{path} is a file. Give --out a folder.")
     Output(card, *job).checked()
@@ -40,13 +41,11 @@ def export(run: PathLike, out: PathLike, *, format: str = "onnx", modality: str 
         scratch, encoders = Path(name), {}
         for each in modalities:
             file = path.name if single else f"{each}.onnx" if format == "onnx" else model_file.NAME
-            facts = write_onnx(model, each, scratch / file) if format == "onnx" else write_timm(model, each, scratch)
+            facts = (
+                write_onnx(encoder, each, scratch / file) if format == "onnx" else write_timm(encoder, each, scratch)
+            )
             encoders[each] = {"file": file, **facts}
-        # Scores belong to a run's current model, and not to an earlier one that is kept beside it.
-        folder = RunFolder(stored.path.parent) if stored.path.name == model_file.NAME else None
-        (scratch / card.name).write_text(
-            model_card(model, folder, format, encoders), encoding="utf-8", errors="replace"
-        )
+        (scratch / card.name).write_text(model_card(encoder, format, encoders), encoding="utf-8", errors="replace")
         card.parent.mkdir(exist_ok=True)
         files = sorted(scratch.iterdir(), key=lambda file: file.suffix != ".md")
         outputs = [Output(card.parent / file.name, *job).checked() for file in files]

@@ -1,27 +1,28 @@
 """`--facet` and `--teacher`: several labelled datasets as one run's footage, and the teachers that join them."""
 
-import os
 import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 
 import torch
 
-from tercet.api.arguments import Named
-from tercet.data.inputs import mostly_stills
-from tercet.data.items import Catalog, Item
+from tercet.api.arguments import Named, name_of_model
+from tercet.catalog.inputs import mostly_stills
+from tercet.catalog.items import Catalog, Item
+from tercet.encoders.encoder import Encoder, weights_digest
 from tercet.errors import TercetError, suggest
-from tercet.inference.keys import weights_digest
-from tercet.inference.teachers import Teacher, open_teacher, teacher_of
 from tercet.models.language import pooled_width
 from tercet.recipes.loading import validate
 from tercet.recipes.methods import Facet, Faceted, Mufi
 from tercet.recipes.settings import Recipe
+from tercet.runs.encoder import TrainedEncoder
 from tercet.runs.folder import Plan
 from tercet.runs.model_file import Model
+from tercet.runs.opening import open_encoder
 from tercet.runs.starting import starting_model
 from tercet.runtime.console import say
 from tercet.train.downstream import train_classifier
+from tercet.train.teachers import Teacher, teacher_of
 
 _TRAINED = "trained"
 
@@ -29,7 +30,9 @@ _TRAINED = "trained"
 def named(pairs: Named, option: str, what: str) -> dict[str, str]:
     """`["action=clips"]` or `{"action": "clips"}` as the latter."""
     listed = [pairs] if isinstance(pairs, str) else pairs
-    texts = [f"{name}={os.fspath(value)}" for name, value in listed.items()] if isinstance(listed, Mapping) else listed
+    texts = (
+        [f"{name}={name_of_model(value)}" for name, value in listed.items()] if isinstance(listed, Mapping) else listed
+    )
     found: dict[str, str] = {}
     for text in texts:
         if not (match := re.fullmatch(r"\s*([\w-]+)\s*=\s*(.*\S)\s*", text)):
@@ -73,7 +76,9 @@ def is_for_teaching(name: str, catalog: Catalog, recipe: Recipe) -> bool:
     return bool(name) and not recipe.takes_stills and mostly_stills(catalog.items)
 
 
-def open_teachers(recipe: Recipe, names: Mapping[str, str]) -> dict[str, Teacher]:
+def open_teachers(
+    recipe: Recipe, names: Mapping[str, str], catalogs: Mapping[str, Catalog], device: torch.device
+) -> dict[str, Teacher]:
     """Those of the given teachers that the recipe listens to."""
     method = recipe.method
     if (
@@ -82,7 +87,10 @@ def open_teachers(recipe: Recipe, names: Mapping[str, str]) -> dict[str, Teacher
         or (isinstance(method, Mufi) and not method.has_words)
     ):
         return {}
-    teachers = {facet: open_teacher(name, facet) for facet, name in names.items()}
+    teachers = {}
+    for facet, name in names.items():
+        words = {label for item in catalogs[facet].items for label in item.labels} if facet in catalogs else ()
+        teachers[facet] = teacher_of(open_encoder(name, device, lambda: ["video"]), facet, sorted(words))
     return {facet: each for facet, each in teachers.items() if method.teachers == "all" or each.picture.frames > 1}
 
 
@@ -146,14 +154,18 @@ def all_teachers(
             items = [item for item in (*plan.items, *plan.for_teachers) if item.facet == name and item.info.width]
             recipe = _teacher_recipe(plan, name, items[0].info.still, weights_digest(start.method.backbone("video")))
             same = recipe.picture and plan.recipe.picture and recipe.picture.backbone == plan.recipe.picture.backbone
-            first = (lambda: start) if same else partial(starting_model, recipe)
+            first = partial(_teachers_start, start if same else None, recipe)
             model = train_classifier(first, recipe, plan.roots[name], items, None, device, workers)
-            teachers[name] = teacher_of(model, name, name)
+            teachers[name] = teacher_of(TrainedEncoder(model, device), name)
         elif facet.teacher:
             if given[name].digest != facet.teacher:
                 raise TercetError(f"The {name} teacher has changed since this run began. Give --out a new folder.")
             teachers[name] = given[name]
     return teachers
+
+
+def _teachers_start(shared: Model | None, recipe: Recipe) -> Encoder:
+    return TrainedEncoder(shared or starting_model(recipe), torch.device("cpu"))
 
 
 def _teacher_recipe(plan: Plan, name: str, stills: bool, start: str) -> Recipe:

@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 
 from tercet.api.arguments import PathLike, check_workers, requested_recipe
 from tercet.api.launching import on_every_device
-from tercet.data.catalog import absolute, open_catalog
-from tercet.data.codec import Format
-from tercet.data.corpus import Corpus
-from tercet.data.inputs import fit_inputs, with_classes
-from tercet.data.items import TEST, TRAIN, VAL, Catalog, Item, Skipped, causes, skips, tell_skipped, usable
-from tercet.data.loader import Batch, Loader
-from tercet.data.packing import build_pack, describe_pack, list_packs, pack_if_it_pays
-from tercet.data.pieces import pieces
-from tercet.data.ranges import Ranges
-from tercet.data.scanning import scan
-from tercet.data.splits import overlapping, pretraining_roles
+from tercet.catalog.inputs import fit_inputs, with_classes
+from tercet.catalog.items import TEST, TRAIN, VAL, Catalog, Item, Skipped, causes, skips, tell_skipped, usable
+from tercet.catalog.opening import absolute, open_catalog
+from tercet.catalog.pieces import pieces
+from tercet.catalog.ranges import Ranges
+from tercet.catalog.scanning import scan
+from tercet.catalog.splits import overlapping, pretraining_roles
 from tercet.errors import TercetError
+from tercet.loading.corpus import Corpus
+from tercet.loading.loader import Batch, Loader
+from tercet.packing.building import build_pack, describe_pack, list_packs, pack_if_it_pays
+from tercet.packing.codec import Format
 from tercet.recipes.loading import Overrides
 from tercet.recipes.settings import Recipe
 from tercet.runtime import ranks

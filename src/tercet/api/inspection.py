@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from tercet.api.arguments import PathLike, check_workers, requested_recipe
-from tercet.data.catalog import all_media, open_catalog
-from tercet.data.duplicates import Originals
-from tercet.data.inputs import fit_inputs
-from tercet.data.items import Item, usable
-from tercet.data.scanning import scan
+from tercet.catalog.duplicates import Originals
+from tercet.catalog.inputs import fit_inputs
+from tercet.catalog.items import Item, usable
+from tercet.catalog.opening import all_media, open_catalog
+from tercet.catalog.scanning import scan
 from tercet.errors import TercetError
 from tercet.runtime.console import say
 from tercet.runtime.pool import one_pool

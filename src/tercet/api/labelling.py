@@ -9,18 +9,20 @@ import torch
 from torch import Tensor
 
 from tercet.api.arguments import Classes, PathLike, check_workers, new_file
-from tercet.data.catalog import absolute, all_media, listed_names
-from tercet.data.items import Skipped, causes, skips, tell_skipped
-from tercet.data.scanning import scan
+from tercet.catalog.items import Item, Skipped, causes, skips, tell_skipped
+from tercet.catalog.opening import absolute, all_media, listed_names
+from tercet.catalog.scanning import scan
+from tercet.encoders.encoder import Encoder
+from tercet.encoders.tagging import choose_labels
 from tercet.errors import TercetError
-from tercet.inference.encoder import Networks, over_files, pick_modality
-from tercet.inference.stretches import WINDOWS
-from tercet.inference.tagging import Tagger
+from tercet.inference.engine import Engine, Network
+from tercet.inference.files import each_item
+from tercet.inference.stretches import wanted_modalities
 from tercet.methods.captioner import Captioner
-from tercet.runs.model_file import Model, load_model
+from tercet.models.backbone import BACKBONE
+from tercet.runs.opening import ModelLike, open_encoder
 from tercet.runtime.hardware import pick_device
-from tercet.runtime.outputs import Output
-from tercet.runtime.places import way_to
+from tercet.runtime.outputs import Output, place_of
 from tercet.runtime.pool import one_pool
 from tercet.runtime.storage import csv_text
 
@@ -28,19 +30,15 @@ _TOGETHER = 32  # files that are described at once
 
 
 def _each_file(
-    model: Model,
-    networks: Networks,
+    engine: Engine,
+    networks: dict[str, Network],
     describe: Callable[[list[dict[str, Tensor]]], list[dict[str, Any]]],
-    data: PathLike,
-    windows: int,
-    device: torch.device,
-    workers: int | None,
+    items: list[Item],
     needs_all: bool = False,
 ) -> dict[str, Any]:
-    check_workers(workers)
-    catalog, files, skipped = all_media(data), [], []
-    items = scan(catalog.root, catalog.items, workers, ranges=model.ranges)
-    results = over_files(model.recipe, networks, catalog.root, items, windows, device, workers)
+    """`networks` are by modality. `describe` gets some files' outputs, and says what to add to each one's entry."""
+    files, skipped = [], []
+    results = each_item(engine, {modality: (modality, network) for modality, network in networks.items()}, items)
     for group in itertools.batched(results, _TOGETHER, strict=False):
         read = []
         for item, outputs in group:
@@ -53,22 +51,22 @@ def _each_file(
         descriptions = describe([outputs for _, outputs in read]) if read else []
         files += [{"path": path, **said} for (path, _), said in zip(read, descriptions, strict=True)]
     if not files:
-        raise TercetError(f"Nothing in {data} can be read by this model: {causes(skipped)}.")
+        raise TercetError(f"Nothing in {engine.stores} can be read by this model: {causes(skipped)}.")
     tell_skipped(skipped)
-    return {"root": str(catalog.root), "files": files, **skips(skipped)}
+    return {"root": str(engine.stores), "files": files, **skips(skipped)}
 
 
-def _table_file(out: PathLike | None, command: str, data: PathLike) -> Output | None:
-    """A better model may replace the table of the same files."""
+def _table_file(out: PathLike | None, encoder: Encoder, data: PathLike, *job: object) -> Output | None:
+    """A run that was trained further may replace its table of the same files."""
     if out is None:
         return None
     path = new_file(out, [".csv"])
-    return Output(path, command, way_to(absolute(data), path.parent) or absolute(data)).checked()
+    return Output(path, [place_of(source, path) for source in (*encoder.sources, absolute(data))], *job).checked()
 
 
 @one_pool()
 def tag(
-    run: PathLike,
+    run: ModelLike,
     data: PathLike,
     *,
     labels: Classes | None = None,
@@ -80,23 +78,28 @@ def tag(
     device: str | None = None,
 ) -> dict[str, Any]:
     """Each file's `top` labels of every facet, or of the words in `labels`. Scores are probabilities within a facet."""
-    model, where, table = load_model(run), pick_device(device), _table_file(out, "tag", data)
+    check_workers(workers)
     words = [] if labels is None else list(dict.fromkeys(listed_names(labels)))
     if top < 1 or (labels is not None and not words):
         raise TercetError("--top must be at least 1, and --labels must name at least one label.")
-    tagger, recipe = Tagger(model, words, facet), model.recipe
-    joint = recipe.method.kind == "supervised"  # whose logits mean something only when added up
-    if joint and modality not in (None, "both") and len(recipe.modalities) == 2:
+    catalog = all_media(data)
+    scanned = partial(scan, catalog.root, catalog.items, workers)
+    # Words are meant for the picture, where there is one.
+    encoder = open_encoder(
+        run, pick_device(device), lambda: wanted_modalities(modality, scanned)[: 2 if modality else 1]
+    )
+    table, items = _table_file(out, encoder, data, "tag", words, facet), scanned(ranges=encoder.ranges)
+
+    chosen, modalities = choose_labels(encoder, words, encoder.pick_all(modality, items), facet)
+    if chosen.needs_all and len(modalities) < len(encoder.modalities):
         raise TercetError("This classifier was trained on picture and sound together, and needs both.")
-    modalities = recipe.modalities if modality in (None, "both") else [pick_modality(recipe, modality)]
-    model.method.to(where).eval()
 
     def describe(files: list[dict[str, Tensor]]) -> list[dict[str, Any]]:
-        return [{"labels": tagger.ranked(list(logits.values()), top)} for logits in files]
+        return [{"labels": chosen.ranked(list(logits.values()), top)} for logits in files]
 
-    result = _each_file(
-        model, {m: partial(tagger.logits, m) for m in modalities}, describe, data, WINDOWS, where, workers, joint
-    )
+    engine = Engine(encoder.windows(modalities), catalog.root, encoder.device, workers)
+    networks = {each: encoder.at_best_precision(each, partial(chosen.logits, each)) for each in modalities}
+    result = _each_file(engine, networks, describe, items, chosen.needs_all)
     if table:
         entries = [(file["path"], entry) for file in result["files"] for entry in file["labels"]]
         table.write_text(
@@ -107,21 +110,30 @@ def tag(
 
 @one_pool()
 def caption(
-    run: PathLike, data: PathLike, *, out: PathLike | None = None, workers: int | None = None, device: str | None = None
+    run: ModelLike,
+    data: PathLike,
+    *,
+    out: PathLike | None = None,
+    workers: int | None = None,
+    device: str | None = None,
 ) -> dict[str, Any]:
     """Describe each video in a sentence. `run` comes from `evaluate(protocol="caption", out=...)`."""
-    model, where, table = load_model(run), pick_device(device), _table_file(out, "caption", data)
-    method, settings = model.method.to(where).eval(), model.recipe.method
-    if not isinstance(method, Captioner) or settings.kind != "caption":
+    check_workers(workers)
+    encoder = open_encoder(run, pick_device(device), lambda: ["video"])
+    table, captioner = _table_file(out, encoder, data, "caption"), encoder.tower(encoder.modalities[0])
+    if not isinstance(captioner, Captioner):
         raise TercetError(
-            "This model has no captioner. Train one with `tercet evaluate RUN DATA --protocol caption --out NEW`."
+            "This model has no captioner. Train one with `tercet evaluate MODEL DATA --protocol caption --out NEW`."
         )
 
     def describe(files: list[dict[str, Tensor]]) -> list[dict[str, Any]]:
-        features = torch.stack([outputs["video"].expand(settings.windows, -1) for outputs in files])
-        return [{"caption": text} for text in method.describe(features.to(where))]
+        features = torch.stack([outputs["video"] for outputs in files])
+        return [{"caption": text} for text in captioner.describe(features.to(encoder.device))]
 
-    result = _each_file(model, {"video": method.backbone("video")}, describe, data, settings.windows, where, workers)
+    catalog = all_media(data)
+    items = scan(catalog.root, catalog.items, workers, ranges=encoder.ranges)
+    engine = Engine(encoder.windows(["video"], captioner.windows), catalog.root, encoder.device, workers)
+    result = _each_file(engine, {"video": encoder.network("video", BACKBONE)}, describe, items)
     if table:
         table.write_text(
             csv_text([{"path": file["path"], "model_caption": file["caption"]} for file in result["files"]])

@@ -11,19 +11,18 @@ import torch
 from tercet.api import facets
 from tercet.api.arguments import PathLike
 from tercet.api.footage import evaluation_files, scanned, training_footage
-from tercet.data.catalog import open_catalog
-from tercet.data.corpus import Corpus, Store
-from tercet.data.duplicates import Originals
-from tercet.data.inputs import fit_inputs
-from tercet.data.items import Catalog, Item, Skipped, usable
-from tercet.data.loader import Loader
-from tercet.data.packing import pack_if_it_pays
-from tercet.data.pieces import random_clips
-from tercet.data.splits import HELD_OUT, apart, held_out, of_each_class, overlapping, set_aside
+from tercet.catalog.duplicates import Originals
+from tercet.catalog.inputs import fit_inputs
+from tercet.catalog.items import Catalog, Item, Skipped, usable
+from tercet.catalog.opening import open_catalog
+from tercet.catalog.pieces import random_clips
+from tercet.catalog.splits import HELD_OUT, apart, held_out, of_each_class, overlapping, set_aside
 from tercet.errors import TercetError
-from tercet.inference.teachers import Teacher
+from tercet.loading.corpus import Corpus, Store
+from tercet.loading.loader import Loader
 from tercet.methods import build_method
 from tercet.models.language import pooled_width
+from tercet.packing.building import pack_if_it_pays
 from tercet.recipes.methods import Backbones, Faceted, Joint
 from tercet.recipes.settings import Recipe
 from tercet.runs.folder import Plan
@@ -33,6 +32,7 @@ from tercet.runtime.console import say
 from tercet.runtime.hardware import loader_workers
 from tercet.runtime.places import relative_name
 from tercet.train.sizing import make_choices, planned_samples
+from tercet.train.teachers import Teacher
 
 _TRIAL_ITEMS = 50_000  # enough to time steps on
 
@@ -52,7 +52,7 @@ class Request:
 
     @cached_property
     def teachers(self) -> dict[str, Teacher]:
-        return facets.open_teachers(self.recipe, self.teacher_names)
+        return facets.open_teachers(self.recipe, self.teacher_names, self.catalogs, self.device)
 
     @cached_property
     def scanned(self) -> dict[str, Catalog]:

@@ -28,10 +28,11 @@ def report(
     """
     check_workers(workers)
     folders = [RunFolder(run) for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
-    if missing := [str(folder.path) for folder in folders if not folder.model.is_file()] or ["the command"] * (
-        not folders
-    ):
-        raise TercetError(f"There is no run at {missing[0]}. Give the folder that pretrain's --out named.")
+    if not folders:
+        raise TercetError("Give at least one run.")
+    for folder in folders:
+        if not folder.model.is_file():
+            raise TercetError(f"There is no run at {folder.path}. Give the folder that pretrain's --out named.")
     usual = folders[0].path / "report" if len(folders) == 1 else Path("comparison")
     path, where = new_file(out or f"{usual}{'' if media else '-no-media'}.html", [".html"]), pick_device(device)
     write_report(folders, path, media, where, workers)

@@ -7,45 +7,45 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from tercet.api.arguments import Classes, Named, PathLike, check_workers
 from tercet.api.facets import named
 from tercet.api.launching import on_every_device
-from tercet.data.captions import open_captions
-from tercet.data.catalog import existing, open_catalog
-from tercet.data.inputs import mostly_stills
-from tercet.data.items import Catalog, Item, tell_skipped, usable
-from tercet.data.ranges import Ranges
-from tercet.data.scanning import scan
-from tercet.data.splits import HELD_OUT
+from tercet.catalog.captions import open_captions
+from tercet.catalog.inputs import mostly_stills
+from tercet.catalog.items import Catalog, Item, tell_skipped, usable
+from tercet.catalog.opening import all_media, existing, open_catalog
+from tercet.catalog.scanning import scan
+from tercet.catalog.splits import HELD_OUT
+from tercet.encoders.encoder import Encoder, Given
 from tercet.errors import TercetError, suggest
 from tercet.evaluation import frozen
-from tercet.evaluation.bench import TRAINED, UNTRAINED, Bench
 from tercet.evaluation.captioning import caption
+from tercet.evaluation.control import TRAINED, UNTRAINED
 from tercet.evaluation.detecting import detect
+from tercet.evaluation.features import FeatureStore
 from tercet.evaluation.metrics import Outcome
 from tercet.evaluation.probes import probe_folder
 from tercet.evaluation.summary import over_facets, summarise
 from tercet.evaluation.task import make_task
 from tercet.evaluation.trained import classifier
-from tercet.evaluation.zero_shot import zero_shot
-from tercet.inference.encoder import pick_modality
-from tercet.inference.words import label_space_of
+from tercet.evaluation.zero_shot import zero_shot, zero_shot_task
+from tercet.inference.stretches import wanted_modalities
 from tercet.recipes.evaluation import Evaluation, load_evaluation
-from tercet.recipes.loading import Overrides, without
-from tercet.recipes.settings import Recipe
-from tercet.runs.folder import RunFolder
-from tercet.runs.model_file import Model, is_timm, load_model
+from tercet.recipes.loading import Overrides
+from tercet.runs.folder import RunFolder, folder_of
+from tercet.runs.opening import ModelLike, open_encoder
+from tercet.runtime.console import say
 from tercet.runtime.hardware import pick_device
 
 _PROTOCOLS = ("knn", "svm", "logistic", "retrieval", "linear", "finetune", "zero-shot", "caption", "detect", "segment")
-_KEEPING = ("svm", "logistic", "linear", "finetune", "caption", "detect")
+_TRAINING = ("linear", "finetune", "caption", "detect")
+_KEEPING = ("svm", "logistic", *_TRAINING)
+_MODALITIES = ("video", "audio", "image", "both")
 
 
 @on_every_device(by_default=False)
 def evaluate(
-    run: PathLike,
+    run: ModelLike | Sequence[ModelLike],
     data: PathLike | None = None,
     *,
     protocol: str = "knn",
@@ -56,59 +56,91 @@ def evaluate(
     split: str | int | None = None,
     classes: Classes | None = None,
     out: PathLike | None = None,
-    control: bool = True,
+    control: bool | None = None,
     set: Overrides = (),
     workers: int | None = None,
     device: str | None = None,
 ) -> dict[str, Any]:
-    """`run` is a run folder, its model file, or "timm/NAME". Accuracies are percentages.
+    """`run` is a MODEL; or several, whose results are then under "models". Accuracies are percentages.
 
     With `facet` in place of `data`, it scores each of several datasets, and their mean.
     """
     check_workers(workers)
+    models = [run] if isinstance(run, str | os.PathLike | Encoder) else list(run)
     keep, facets = None if out is None else Path(out).expanduser().absolute(), named(facet, "--facet", "DATA")
     if protocol not in _PROTOCOLS:
         raise TercetError(f"There is no protocol '{protocol}'. {suggest(protocol, _PROTOCOLS)}")
+    if modality is not None and modality not in _MODALITIES:
+        raise TercetError(f"There is no modality '{modality}'. {suggest(modality, _MODALITIES)}")
     if keep and protocol not in _KEEPING:
         raise TercetError(f"--out keeps the model that a protocol trains, and {protocol} trains none. Try logistic.")
     if (data is None) == (not facets) or (facets and (labels or classes or keep)):
         raise TercetError("Give either DATA, or --facet NAME=DATA without --labels, --classes and --out.")
+    if not models or (keep and len(models) > 1):
+        raise TercetError("Give at least one MODEL, and with --out only one.")
     settings = load_evaluation(protocol, preset, set)
-    if keep and protocol in ("svm", "logistic"):
-        with probe_folder(keep):  # a folder that is taken should not wait for the features
-            if settings.normalise == "unit":
-                raise TercetError("A probe on unit vectors cannot be kept. Add --set normalise=standard.")
-    part = None if split is None else str(split)
-    scorer = _Scorer(*_open(run), protocol, settings, modality, part, keep, control, pick_device(device), workers)
-    settings.applied_to(scorer.recipe)  # a mistyped setting should not wait for the scan
-    result = {"protocol": protocol, "preset": preset or "default", "run": keep and str(keep)}
-    if data is None:
-        return result | over_facets({name: scorer.score(path, None, None) for name, path in facets.items()})
-    result |= scorer.score(data, labels, classes)
-    for folder in filter(None, (run, keep)):
-        RunFolder(folder).note_evaluation(result | {"data": existing(data).name, "split": part})
-    return result
+    if keep and protocol in ("svm", "logistic") and settings.normalise == "unit":
+        raise TercetError("A probe on unit vectors cannot be kept. Add --set normalise=standard.")
+
+    wanted = partial(_commonest_modality, data or next(iter(facets.values())), modality, workers)
+    encoders = [open_encoder(model, pick_device(device), wanted) for model in models]
+    for encoder in encoders:
+        if isinstance(encoder, Given) and (keep or protocol in _TRAINING):
+            raise TercetError("A model file holds no code, so your own module takes no --out and no training. Try knn.")
+        settings.applied_to(encoder.inputs)  # a mistyped setting should not wait for the scan
+    # Models are compared on the files that none of them has seen.
+    seen = frozenset[int]().union(*(encoder.trained_on for encoder in encoders))
+    part, results = None if split is None else str(split), []
+    while encoders:  # each is let go once it is scored
+        encoder = encoders.pop(0)
+        if len(models) > 1:
+            say(f"Scoring {encoder.name}.")
+        with_control = _has_control(encoder, len(models)) if control is None else control
+        scorer = _Scorer(encoder, seen, protocol, settings, modality, part, keep, with_control, workers)
+        result = {"model": encoder.name, "protocol": protocol, "preset": preset or "default", "run": keep and str(keep)}
+        if data is None:
+            result |= over_facets({name: scorer.score(path, None, None) for name, path in facets.items()})
+        else:
+            result |= scorer.score(data, labels, classes)
+            own = folder_of(encoder) if len(models) == 1 else None
+            for folder in filter(None, (own, RunFolder(keep) if keep else None)):
+                folder.note_evaluation(result | {"data": existing(data).name, "split": part})
+        results.append(result)
+    return results[0] if len(results) == 1 else {"protocol": protocol, "preset": preset or "default", "models": results}
+
+
+def _has_control(encoder: Encoder, models: int) -> bool:
+    """By default. It would double the time of a large download, and in a comparison the others stand beside it."""
+    return models == 1 and not any(part.hub for part in encoder.inputs.by_modality.values())
+
+
+def _commonest_modality(data: PathLike, asked: str | None, workers: int | None) -> list[str]:
+    def scanned() -> list[Item]:
+        catalog = all_media(data) if existing(data).is_dir() else open_catalog(data)
+        items = scan(catalog.root, catalog.items, workers)
+        seen, heard = [item for item in items if item.info.width], [item for item in items if item.info.sound_end]
+        return seen if len(seen) >= len(heard) else [item for item in heard if not item.info.width]
+
+    return wanted_modalities(asked, scanned)[: 2 if asked else 1]
 
 
 @dataclasses.dataclass(frozen=True)
 class _Scorer:
-    recipe: Recipe
-    ranges: Ranges
-    load: Callable[[Sequence[str]], Model]
+    encoder: Encoder
+    seen: frozenset[int]
     protocol: str
     settings: Evaluation
     modality: str | None
     split: str | None
     keep: Path | None
     control: bool
-    device: torch.device
     workers: int | None
 
     def score(self, data: PathLike, labels: PathLike | None, classes: Classes | None) -> dict[str, Any]:
         if self.protocol in ("detect", "segment"):
             return {"modality": "image"} | self._dense(existing(data), bool(labels or classes))
-        if self.protocol == "zero-shot":
-            label_space_of(self.load(self.recipe.modalities))
+        if self.protocol == "zero-shot" and not self.encoder.worded:
+            self.encoder.words([], self.encoder.modalities[0])  # which says why not
         if self.protocol == "caption":
             if classes or self.modality not in (None, "image", "video"):
                 raise TercetError("caption scores the picture encoder, and has no classes.")
@@ -117,36 +149,57 @@ class _Scorer:
             catalog = open_catalog(data, labels, classes)
         if not (labelled := [item for item in catalog.items if item.labels]):
             raise TercetError(f"{data} has no labels. Sort it into a folder per class, or give --labels a table.")
-        asked = _named_modalities(self.recipe, self.modality or ("video" if self.protocol == "caption" else None))
+        if self.keep and self.protocol in ("svm", "logistic"):
+            with probe_folder(self.keep, self.encoder, catalog.root):
+                pass  # a folder that is taken should not wait for the features
+        asked = self._asked_modalities()
+
         # Unlabelled files matter only as copies, which join the sources of a held-out split.
         wanted = catalog.items if (self.split or "").lower().endswith(HELD_OUT) else labelled
-        found = iter(scan(catalog.root, wanted, self.workers, ranges=self.ranges))
+        found = iter(scan(catalog.root, wanted, self.workers, ranges=self.encoder.ranges))
         items = [next(found) if item.labels or wanted is catalog.items else item for item in catalog.items]
         catalog, scanned = dataclasses.replace(catalog, items=items), [item for item in items if item.labels]
         # Pictures among videos are their thumbnails, which must not be scored as items of their own.
         stills = self.modality == "image" or mostly_stills(scanned)
-        modalities = asked or _fitting_modalities(
-            self.recipe, scanned, stills, self.protocol == "retrieval", [*self.settings.pool]
-        )
+        modalities = asked or self._fitting_modalities(scanned, stills)
         return {
             "modality": "both" if len(modalities) == 2 else "image" if stills else modalities[0],
             "layout": catalog.layout,
             "missing": len(catalog.missing),
-            **self._labelled(self.load(modalities), catalog, modalities, stills),
+            **self._labelled(catalog, modalities, stills),
         }
 
-    def _labelled(self, model: Model, catalog: Catalog, modalities: list[str], stills: bool) -> dict[str, Any]:
-        settings = self.settings
+    def _asked_modalities(self) -> list[str]:
+        if self.modality == "both":
+            return [self.encoder.pick("video"), self.encoder.pick("audio")]
+        name = self.modality or ("video" if self.protocol == "caption" else None)
+        return [self.encoder.pick(name)] if name else []
+
+    def _fitting_modalities(self, items: Sequence[Item], stills: bool) -> list[str]:
+        """Those that the preset is for; or else the one that most files have. Retrieval takes both if all files do."""
+        own = self.encoder.worded if self.protocol == "zero-shot" else self.encoder.modalities
+        if pooled := [str(modality) for modality in own if modality in self.settings.pool]:
+            return pooled
+        counts = {modality: len(usable(items, [modality], stills)[0]) for modality in own}
+        best = max(counts, key=counts.__getitem__)
+        both = self.protocol == "retrieval" and len(usable(items, own, stills)[0]) == counts[best]
+        return list(own) if both else [best]
+
+    def _labelled(self, catalog: Catalog, modalities: list[str], stills: bool) -> dict[str, Any]:
         if self.protocol == "zero-shot":
-            return zero_shot(
-                model, catalog, modalities, stills, self.split, settings, self.control, self.device, self.workers
-            )
-        task = make_task(catalog, modalities, stills, self.split, model.trained_on, settings, self.workers)
+            task = zero_shot_task(catalog, modalities, stills, self.split, self.seen, self.settings)
+        else:
+            task = make_task(catalog, modalities, stills, self.split, self.seen, self.settings, self.workers)
         tell_skipped([entry for entry in task.skipped if entry.cause != "it has no label" or not self.keep])
-        bench = Bench(model, task, modalities, settings, self.device, self.workers, self.control)
+        store = FeatureStore(self.encoder, task, modalities, self.settings, self.workers, self.control)
+        return self._result(store) | {"seconds_per_file": store.seconds_per_file}
+
+    def _result(self, store: FeatureStore) -> dict[str, Any]:
+        if self.protocol == "zero-shot":
+            return zero_shot(store)
         if self.protocol == "caption":
-            return caption(bench, self.keep)
-        protocols: dict[str, Callable[[Bench, str], list[Outcome]]] = {
+            return caption(store, self.keep)
+        protocols: dict[str, Callable[[FeatureStore, str], list[Outcome]]] = {
             "knn": frozen.knn,
             "svm": partial(frozen.linear_probe, logistic=False, out=self.keep),
             "logistic": partial(frozen.linear_probe, logistic=True, out=self.keep),
@@ -154,48 +207,17 @@ class _Scorer:
             "linear": partial(classifier, frozen=True, out=self.keep),
             "finetune": partial(classifier, frozen=False, out=self.keep),
         }
-        outcomes = {network: protocols[self.protocol](bench, network) for network in bench.methods}
-        return summarise(bench.task, outcomes[TRAINED], outcomes.get(UNTRAINED))
+        outcomes = {network: protocols[self.protocol](store, network) for network in store.encoders}
+        return summarise(store.task, outcomes[TRAINED], outcomes.get(UNTRAINED))
 
     def _dense(self, root: Path, selected: bool) -> dict[str, Any]:
         if selected or (self.split and self.protocol == "detect") or self.modality not in (None, "image", "video"):
             raise TercetError(
                 f"{self.protocol} scores the picture encoder, and takes its labels and split from DATA's own files."
             )
-        model = self.load([pick_modality(self.recipe, "image")])
+        self.encoder.pick("image")
         if self.protocol == "detect":
-            return detect(model, root, self.settings, self.keep, self.control, self.device, self.workers)
+            return detect(self.encoder, root, self.settings, self.keep, self.control, self.workers)
         from tercet.evaluation.segmenting import segment  # SciPy takes a while to import
 
-        return segment(model, root, self.settings, self.split, self.control, self.device)
-
-
-def _open(run: PathLike) -> tuple[Recipe, Ranges, Callable[[Sequence[str]], Model]]:
-    """The recipe, its ranges, and a way to get the model. Of timm's, only the encoders that are needed get fetched."""
-    if not is_timm(run):
-        model = load_model(run)
-        return model.recipe, model.ranges, lambda modalities: model
-    from tercet.runs.pretrained import timm_model, timm_recipe  # timm takes a second to import
-
-    recipe = timm_recipe(os.fspath(run))
-    idle = {"video": "sound", "audio": "picture"}
-    return recipe, {}, lambda wanted: timm_model(without(recipe, idle[wanted[0]]) if len(wanted) == 1 else recipe)
-
-
-def _named_modalities(recipe: Recipe, name: str | None) -> list[str]:
-    names = ("video", "audio", "image", "both")
-    if name is not None and name not in names:
-        raise TercetError(f"There is no modality '{name}'. {suggest(name, names)}")
-    return [pick_modality(recipe, each) for each in (names[:2] if name == "both" else [name] if name else [])]
-
-
-def _fitting_modalities(
-    recipe: Recipe, items: Sequence[Item], stills: bool, retrieving: bool, pooled: Sequence[str]
-) -> list[str]:
-    """Those that the preset is for; or else the one that most files have. Retrieval takes both if all files do."""
-    if named := [modality for modality in recipe.modalities if modality in pooled]:
-        return named
-    counts = {modality: len(usable(items, [modality], stills)[0]) for modality in recipe.modalities}
-    best = max(counts, key=counts.__getitem__)
-    both = retrieving and len(usable(items, recipe.modalities, stills)[0]) == counts[best]
-    return list(recipe.modalities) if both else [best]
+        return segment(self.encoder, root, self.settings, self.split, self.control)

@@ -5,25 +5,23 @@ import os
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from tercet.api.arguments import PathLike, new_file
-from tercet.data.catalog import existing
-from tercet.data.folders import is_media
-from tercet.data.items import Item
-from tercet.data.ranges import Ranges
-from tercet.data.scanning import scan
+from tercet.catalog.folders import is_media
+from tercet.catalog.items import Item
+from tercet.catalog.opening import existing
+from tercet.catalog.ranges import Ranges
+from tercet.catalog.scanning import scan
+from tercet.encoders.encoder import Encoder
 from tercet.errors import MediaError, TercetError
-from tercet.inference.encoder import over_files, pick_modality
-from tercet.inference.index import first_version_of, load_rows, places_of, read_about, version_of
-from tercet.inference.stretches import WINDOWS, tracks
-from tercet.inference.words import embed_words, facet_for
-from tercet.methods.base import BACKBONE
-from tercet.runs import model_file
-from tercet.runs.model_file import Model
+from tercet.index.file import first_version_of, load_rows, places_of, read_about, version_of
+from tercet.index.model import model_of
+from tercet.inference.stretches import tracks
+from tercet.models.backbone import BACKBONE
+from tercet.runs.opening import ModelLike
 from tercet.runtime.hardware import pick_device
-from tercet.runtime.outputs import Output
+from tercet.runtime.outputs import Output, place_of
 from tercet.runtime.pool import one_pool
 
 _ROWS = {"video": ("video", "image"), "audio": ("audio",)}
@@ -41,7 +39,7 @@ def search(
     end: float | None = None,
     facet: str | None = None,
     page: PathLike | None = None,
-    run: PathLike | None = None,
+    run: ModelLike | None = None,
     data: PathLike | None = None,
     device: str | None = None,
 ) -> dict[str, Any]:
@@ -53,25 +51,23 @@ def search(
     about = read_about(path)
     if top < 1:
         raise TercetError("--top must be at least 1.")
-    model, example = _model_of(path, about, run), None
-    ranges = {**model.ranges, **about.get("ranges", {})}
+    if not text.strip():
+        raise TercetError("Give a file to search by, or some words.")
+    encoder, example = model_of(path, about, pick_device(device), run), None
+    ranges = {**encoder.ranges, **about.get("ranges", {})}
     if is_media(text) or os.path.isfile(text):  # noqa: PTH113 (which never raises)
         example = _example(existing(text), start, end, ranges)
-        source = pick_modality(model.recipe, by or next(iter(tracks(example, model.recipe.modalities)), None))
+        source = encoder.pick(by or next(iter(tracks(example, encoder.modalities)), None))
+        target = encoder.pick(modality or (source if source in about["modalities"] else about["modalities"][0]))
+        space, vector = _from_example(encoder, example, source, target)
     elif isinstance(query, os.PathLike) or (os.path.isdir(text) and os.sep in text):  # noqa: PTH112
         raise TercetError(f"{text} is not a media file. Search by one file, or by text.")
     else:
-        source = model.recipe.modalities[0]
-    target = pick_modality(
-        model.recipe, modality or (source if source in about["modalities"] else about["modalities"][0])
-    )
-    if example is None:
-        space, vector = _from_text(model, text, facet)
-    else:
-        space = BACKBONE if source == target else "cross"
-        if space not in (BACKBONE, *model.method.spaces()):
-            raise TercetError("This model never matched picture with sound, so neither can search for the other.")
-        vector = _from_example(model, example, source, space, pick_device(device))
+        worded = [each for each in about["modalities"] if each in encoder.worded]
+        target = encoder.pick(modality or (worded or about["modalities"])[0])
+        words = encoder.words([text], target, facet)
+        space, vector = words.space, words.vectors[0] - words.shared
+
     if (rows := load_rows(path, space, _ROWS[target])) is None:
         raise TercetError(f"{path} has no {target} rows. Choose another --modality, or embed files that have them.")
     results = rows.nearest(vector, top)
@@ -86,7 +82,8 @@ def search(
             )
         from tercet.reporting.search_page import write_search_page  # Jinja2 takes a while to import
 
-        output = Output(new_file(page, [".html"]), "search").checked()
+        page_path = new_file(page, [".html"])
+        output = Output(page_path, "search", place_of(path, page_path)).checked()
         write_search_page(output, text, example, root, results, _unchanged(root, results, versions, ranges))
     return result | {"page": page and str(Path(page).expanduser().absolute())}
 
@@ -101,20 +98,6 @@ def _unchanged(root: Path, results: list[dict[str, Any]], versions: list[str], r
     return found
 
 
-def _model_of(index: Path, about: dict[str, Any], run: PathLike | None) -> Model:
-    """A run that was trained further keeps the earlier model beside the new one."""
-    places = [model_file.read(run).path] if run else places_of("run", about, index)
-    found = [place for place in places if place.is_file()]
-    for candidate in [*found, *(kept for place in found for kept in place.parent.glob("model-step-*.safetensors"))]:
-        if (stored := model_file.read(candidate)).identity == about["model"]:
-            return model_file.unpack(stored)
-    if found:
-        raise TercetError(
-            f"{index} was made by another model than {run or found[-1]}. Embed again, or give --run that model."
-        )
-    raise TercetError(f"The model that made {index} is not where it was. Give --run its place.")
-
-
 def _example(path: Path, start: float, end: float | None, ranges: Ranges) -> Item:
     stretch = Item(str(path), start=start, end=math.inf if end is None else end)
     [item] = scan(Path(), [stretch], remember=False, ranges=ranges)
@@ -125,20 +108,11 @@ def _example(path: Path, start: float, end: float | None, ranges: Ranges) -> Ite
     return item
 
 
-def _from_example(model: Model, item: Item, modality: str, space: str, device: torch.device) -> Tensor:
-    if modality == "audio" and item.info.has_track and not item.info.sound_end:
+def _from_example(encoder: Encoder, item: Item, source: str, target: str) -> tuple[str, Tensor]:
+    """The space in which its `source` can be compared with `target`, and its vector there."""
+    space = BACKBONE if source == target else "cross"
+    if space not in encoder.spaces:
+        raise TercetError("This model never matched picture with sound, so neither can search for the other.")
+    if source == "audio" and item.info.has_track and not item.info.sound_end:
         raise MediaError(f"Cannot search by the sound of {item.path}: it is silent.")
-    method = model.method.to(device).eval()
-    networks = {modality: lambda x: method.encode(modality, x, [space])[0]}
-    [(_, outputs)] = over_files(model.recipe, networks, Path(), [item], WINDOWS, device, 0)
-    if isinstance(outputs, str):
-        raise MediaError(f"Cannot search by {item.path}: {outputs}.")
-    return outputs[modality].mean(0)
-
-
-def _from_text(model: Model, text: str, facet: str | None) -> tuple[str, Tensor]:
-    words = embed_words(model, [text])
-    facet, space = facet_for(model, words, facet), model.method.words
-    # A softmax over labels leaves a head free to add what they all share, so only a word's difference from them counts.
-    labels = space.table[space.members[list(model.recipe.method.label_sets).index(facet)] > 0]
-    return f"facet_{facet}", words[0] - labels.mean(0)
+    return space, encoder.embed_items([item], source, space, workers=0)[0]

@@ -8,7 +8,7 @@ from typing import Any
 from tercet.api.arguments import requested_recipe
 from tercet.api.scoring import evaluate
 from tercet.api.training import pretrain
-from tercet.data.items import Item
+from tercet.catalog.items import Item
 from tercet.errors import TercetError, TrainingError
 from tercet.recipes.loading import LENGTHS, Tree, flat, overlay, parse_overrides
 from tercet.recipes.methods import Faceted

@@ -10,9 +10,9 @@ from filelock import FileLock, Timeout
 from tercet.api.arguments import Named, PathLike, check_sources, check_workers, length_of
 from tercet.api.facets import named, with_motion
 from tercet.api.study_runs import Runner
-from tercet.data.catalog import open_catalog
-from tercet.data.items import Catalog
-from tercet.data.splits import FIRST, HELD_OUT, scored_parts
+from tercet.catalog.items import Catalog
+from tercet.catalog.opening import open_catalog
+from tercet.catalog.splits import FIRST, HELD_OUT, scored_parts
 from tercet.errors import TercetError, suggest
 from tercet.recipes.evaluation import load_evaluation
 from tercet.recipes.loading import Overrides, overlay, parse_overrides

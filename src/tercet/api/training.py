@@ -7,25 +7,34 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tercet.api.arguments import Classes, Named, PathLike, check_sources, check_workers, length_of, requested_recipe
+from tercet.api.arguments import (
+    Classes,
+    Named,
+    PathLike,
+    check_sources,
+    check_workers,
+    length_of,
+    name_of_model,
+    requested_recipe,
+)
 from tercet.api.facets import all_teachers, chosen_facets, named, with_motion
 from tercet.api.launching import on_every_device
 from tercet.api.planning import Request, make_plan, open_stores
-from tercet.data.catalog import open_catalog
-from tercet.data.corpus import Corpus, Store
-from tercet.data.items import skips
-from tercet.data.loader import Loader
-from tercet.data.ranges import ranges_of
-from tercet.data.splits import HELD_OUT
+from tercet.catalog.items import skips
+from tercet.catalog.opening import open_catalog
+from tercet.catalog.ranges import ranges_of
+from tercet.catalog.splits import HELD_OUT
 from tercet.errors import TercetError
 from tercet.evaluation.verdict import Examination
-from tercet.inference.teachers import CachedLessons
+from tercet.loading.corpus import Corpus, Store
+from tercet.loading.loader import Loader
 from tercet.methods import build_method
 from tercet.recipes.loading import Overrides, load_recipe, to_yaml
 from tercet.recipes.methods import Backbones, Faceted
 from tercet.recipes.settings import SECTIONS
 from tercet.runs.folder import Plan, RunFolder
 from tercet.runs.model_file import Model, save_model
+from tercet.runs.opening import ModelLike
 from tercet.runs.released import load_released
 from tercet.runs.starting import starting_model
 from tercet.runtime import ranks
@@ -36,6 +45,7 @@ from tercet.train.health import near_collapse
 from tercet.train.loop import fit
 from tercet.train.resuming import carry_on
 from tercet.train.sizing import auto_size, steps_per_epoch
+from tercet.train.teachers import TeacherOutputs
 
 
 @on_every_device(by_default=True)
@@ -51,7 +61,7 @@ def pretrain(
     batch_size: int | None = None,
     workers: int | None = None,
     seed: int | None = None,
-    init: PathLike | None = None,
+    init: ModelLike | None = None,
     facet: Named = (),
     teacher: Named = (),
     exclude: Sequence[PathLike] = (),
@@ -75,7 +85,7 @@ def pretrain(
     run, where = RunFolder(out), pick_device(device)
     with run.claimed():
         plan = run.read_plan()
-        options = {**length, "train.batch_size": batch_size, "seed": seed, "init": init and os.fspath(init)}
+        options = {**length, "train.batch_size": batch_size, "seed": seed, "init": init and name_of_model(init)}
         files = [item for catalog in with_motion(catalogs).values() for item in catalog.items]
         auto = plan.recipe.size if plan else auto_size(where, len(files))
         requested = requested_recipe(recipe, size, set, auto, files, options, plan.requested if plan else None)
@@ -147,7 +157,7 @@ def _train(run: RunFolder, plan: Plan, stores: dict[str, Store], request: Reques
     )
     model.ranges = ranges_of(plan.items)
     if teachers and isinstance(recipe.method, Faceted):
-        lessons = CachedLessons(recipe.method, teachers, stores, plan.items, device, workers)
+        lessons = TeacherOutputs(recipe.method, teachers, stores, plan.items, device, workers)
         clock["teachers"] = time.perf_counter() - began - sum(clock.values())
     where = device if ranks.count() == 1 else f"{ranks.count()} ranks of {device.type}"
     say(f"{recipe.name}, {recipe.size}: {train.steps} steps of {train.batch_size} on {where} in {train.precision}.")

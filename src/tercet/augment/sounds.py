@@ -8,6 +8,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from torch import Tensor
 
+from tercet.augment.extractor import Extractor
 from tercet.augment.mel import LogMel
 from tercet.augment.spatial import within
 from tercet.augment.stages import Stage, chunks, run
@@ -71,7 +72,8 @@ class SoundPipeline:
     """With no augmentation, it only makes the log-mel."""
 
     def __init__(self, sound: Sound, augment: SoundAugment | None, device: torch.device) -> None:
-        self._sound, self._augment, self._log_mel = sound, augment, LogMel(sound).to(device)
+        self._sound, self._augment = sound, augment
+        self._log_mel = Extractor(sound) if sound.hub else LogMel(sound).to(device)
 
     def __call__(self, waves: Tensor, rng: Generator, total: int | None = None, first: int = 0) -> Tensor:
         """[B, samples] to [B, 1, mels, frames]. The waves are those from `first` on, in a batch of `total`."""
@@ -81,7 +83,8 @@ class SoundPipeline:
         if augment := self._augment:
             gain = rng.uniform(1 - augment.gain, 1 + augment.gain, total)
             to_spectrogram.insert(0, Stage(torch.mul, everyone, [gain]))
-            after = list(_draw(augment, rng, total, self._sound.mels, frames))
+            if not self._sound.hub:  # whose front ends may pad, or give no spectrogram at all
+                after = list(_draw(augment, rng, total, self._sound.mels, frames))
         x = waves
         for stages in (to_spectrogram, after):  # apart, because many more spectrograms than waves fit the cache
             x = torch.cat([run(stages, x[part], first + part.start) for part in chunks(x)])

@@ -13,7 +13,7 @@ from tercet.cli import text
 from tercet.runtime import ranks
 
 app = typer.Typer(
-    help="Turn a folder of videos, sounds or pictures into an encoder, and prove that it learned.",
+    help="Search a folder of videos, sounds or pictures, and turn it into the best encoder for it.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -37,9 +37,10 @@ Split = Annotated[
 Classes = Annotated[str | None, Option(metavar="FILE|A,B", help="Keep only these classes.")]
 Facets = Annotated[list[str] | None, Option(metavar="NAME=DATA", help="A labelled dataset; may be repeated.")]
 Teachers = Annotated[
-    list[str] | None, Option(metavar="NAME=MODEL", help="A facet's teacher: a classifier's run, or timm/NAME.")
+    list[str] | None, Option(metavar="NAME=MODEL", help="A facet's teacher: a classifier, or a model that reads words.")
 ]
-Run = Annotated[str, Argument(metavar="RUN", help="A run's folder, or its model file.")]
+_MODELS = "A run, timm/NAME, hf/ORG/NAME, a transformers folder, A+B for picture and sound, or auto."
+Model = Annotated[str, Argument(metavar="MODEL", help=_MODELS)]
 Modality = Annotated[str | None, Option(metavar="video|audio|image", help="The encoder to use.")]
 Facet = Annotated[
     str | None, Option(metavar="NAME", help="Whose head to use. By default, the one that suits the words.")
@@ -123,7 +124,7 @@ def pretrain(
     minutes: Annotated[float | None, Option(help="Train for about this long.")] = None,
     batch_size: Annotated[int | None, Option(help="By default, as suits the recipe and the memory.")] = None,
     seed: Seed = None,
-    init: Annotated[str | None, Option(metavar="MODEL", help="Start from an earlier run, or from timm/NAME.")] = None,
+    init: Annotated[str | None, Option(metavar="MODEL", help="Start from this model's weights.")] = None,
     facet: Facets = None,
     teacher: Teachers = None,
     exclude: Annotated[
@@ -145,7 +146,7 @@ def pretrain(
 
 @app.command()
 def evaluate(
-    run: Annotated[str, Argument(metavar="RUN", help="A run's folder, its model file, or timm/NAME.")],
+    run: Annotated[list[str] | None, Argument(metavar="MODEL...", help=f"{_MODELS} Several are compared.")] = None,
     data: Annotated[
         str | None, Argument(metavar="[DATA]", help="Class folders, a known dataset, or a table of labels.")
     ] = None,
@@ -159,23 +160,35 @@ def evaluate(
     split: Split = None,
     classes: Classes = None,
     out: Annotated[str | None, Option(metavar="RUN", help="Where to keep the model that is trained.")] = None,
-    control: Annotated[bool, Option(help="--no-control does not score the untrained network.")] = True,
+    control: Annotated[
+        bool | None,
+        Option(help="--no-control does not score the untrained network, nor does the default for hf/ models."),
+    ] = None,
     set: Set = None,
     workers: Workers = None,
     device: Device = None,
     as_json: Json = False,
 ) -> None:
-    """Score an encoder on labelled data, beside the untrained network."""
+    """Score an encoder on labelled data, or compare several."""
+    run = run or []
+    if data and (facet or not run):  # the last word is a model too
+        run, data = [*run, data], None
     _call("evaluate", text.evaluate, locals())
 
 
 @app.command()
 def embed(
-    run: Run,
+    run: Model,
     data: Data,
     out: Annotated[str, Option(metavar="FILE.parquet", help="The same command again does only what is new.")],
     window: Annotated[
-        float | None, Option(metavar="SECONDS", help="A row for each such stretch, and not each file.")
+        float | None,
+        Option(
+            metavar="SECONDS", help="A row for each such stretch; 0 for whole files. By default 5, in files over 30 s."
+        ),
+    ] = None,
+    hop: Annotated[
+        float | None, Option(metavar="SECONDS", help="From one row to the next, so that they overlap.")
     ] = None,
     modality: Modality = None,
     prune: Annotated[bool, Option("--prune", help="Drop the rows of files that are no longer in DATA.")] = False,
@@ -191,7 +204,7 @@ def embed(
 def search(
     index: Annotated[str, Argument(metavar="FILE.parquet", help="What embed wrote.")],
     query: Annotated[
-        str, Argument(metavar="QUERY", help="A clip, picture or sound; or text, if the model has facets.")
+        str, Argument(metavar="QUERY", help="A clip, picture or sound; or words, if the model reads them.")
     ],
     top: Annotated[int, Option(help="How many results.")] = 10,
     modality: Annotated[str | None, Option(metavar="video|audio|image", help="What to look among.")] = None,
@@ -202,7 +215,7 @@ def search(
     page: Annotated[
         str | None, Option(metavar="FILE.html", help="Also write a page on which the results play.")
     ] = None,
-    run: Annotated[str | None, Option("--run", metavar="RUN", help="The model, if it has moved.")] = None,
+    run: Annotated[str | None, Option("--run", metavar="MODEL", help="The model, if it has moved.")] = None,
     data: Annotated[str | None, Option("--data", metavar="DATA", help="The folder of files, if it has moved.")] = None,
     device: Device = None,
     as_json: Json = False,
@@ -213,7 +226,7 @@ def search(
 
 @app.command()
 def tag(
-    run: Annotated[str, Argument(metavar="RUN", help="A run with facets, a fine-tuned run, or a saved probe.")],
+    run: Model,
     data: Data,
     labels: Annotated[
         str | None, Option(metavar="FILE|A,B", help="Rank these words, and not the model's labels.")
@@ -245,7 +258,7 @@ def caption(
 
 @app.command()
 def explain(
-    run: Run,
+    run: Model,
     file: Annotated[str, Argument(metavar="FILE", help="A picture, video or sound.")],
     out: Annotated[str, Option(metavar="PICTURE", help="A .png or .jpg; or an .mp4 or .webm, with the sound.")],
     kind: Annotated[str | None, Option(metavar="sound|labels|attention|features", help="What to show.")] = None,
@@ -276,7 +289,7 @@ def report(
 
 @app.command()
 def export(
-    run: Run,
+    run: Model,
     out: Annotated[str, Option(metavar="PATH", help="A folder; or an .onnx file, for one encoder.")],
     format: Annotated[
         str, Option(metavar="onnx|timm", help="timm takes back picture backbones that are its own.")
@@ -347,6 +360,15 @@ def find_policy(
 ) -> None:
     """Find a Fast AutoAugment policy for your own pictures."""
     _call("find_policy", text.policy, locals())
+
+
+@app.command()
+def cache(
+    clear: Annotated[bool, Option("--clear", help="Delete it all.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Show what the cache holds, or clear it."""
+    _call("cache", text.cache, locals())
 
 
 @app.command("import")

@@ -8,8 +8,17 @@ Result = dict[str, Any]
 
 
 def _table(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  " + "  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows)
+    """The first row is the header. Cells are plain text, and are never cut to fit the terminal."""
+    from rich.console import Console  # `tercet --help` does not wait for it
+    from rich.table import Table
+
+    table = Table(*rows[0], box=None, padding=(0, 0, 0, 2))
+    for row in rows[1:]:
+        table.add_row(*row)
+    console = Console(width=10_000, color_system=None, markup=False, emoji=False)
+    with console.capture() as captured:
+        console.print(table)
+    return "\n".join(line.rstrip() for line in captured.get().splitlines())
 
 
 def _range(pair: Sequence[float], sign: str = "") -> str:
@@ -41,6 +50,17 @@ def pack(result: Result) -> str:
     return ("Deleted:\n" if result["cleared"] else "") + _table([["size", "data", "pack"], *rows])
 
 
+def cache(result: Result) -> str:
+    from tercet.runtime.console import size_text
+
+    total, limit = size_text(result["bytes"]), size_text(result["limit"])
+    rows = [[each["kind"], str(each["entries"]), size_text(each["bytes"])] for each in result["kinds"]]
+    table = [_table([["kind", "entries", "size"], *rows])] if rows else []
+    if result["cleared"]:
+        return "\n".join([*table, f"Deleted {total} from {result['folder']}."])
+    return "\n".join([*table, f"{result['folder']} holds {total}. It keeps to {limit}, beside what is in use."])
+
+
 def pretrain(result: Result) -> str:
     verdict = result["verdict"]
     rows = [
@@ -52,7 +72,21 @@ def pretrain(result: Result) -> str:
     return "\n".join([verdict["summary"], *table, f"The run is in {result['run']}{page}."])
 
 
+def _comparison(result: Result) -> str:
+    rows, warnings = [], []
+    for each in result["models"]:
+        name, value = next(iter(each["metrics"].items()))
+        seconds = each.get("seconds_per_file")
+        time = "" if seconds is None else f"{1000 * seconds:.0f}"
+        rows.append([each["model"], each["modality"], f"{value:.1f}", _range(each["ci95"]), str(each["items"]), time])
+        warnings += each["warnings"]
+    header = ["model", "on", f"{result['protocol']} {name} (%)", "95% interval", "test items", "ms a file"]
+    return "\n".join([_table([header, *rows]), *dict.fromkeys(warnings)])
+
+
 def evaluate(result: Result) -> str:
+    if "models" in result:
+        return _comparison(result)
     untrained = result["untrained_metrics"]
     rows = [
         [name, f"{value:.1f}", _range(result["intervals"][name]), f"{untrained[name]:.1f}" if name in untrained else ""]
@@ -61,7 +95,7 @@ def evaluate(result: Result) -> str:
     splits = f", mean of {len(result['splits'])} splits" if len(result.get("splits", ())) > 1 else ""
     lines = [
         "{protocol} on {modality}: {items} test items, {skipped} skipped".format(**result) + splits,
-        _table([["score (%)", "trained", "95% interval", "untrained"], *rows]),
+        _table([["score (%)", "trained", "95% interval", "untrained" if untrained else ""], *rows]),
     ]
     if result.get("chosen"):
         lines.append("Chosen on held-out training files: " + ", ".join(f"{value:g}" for value in result["chosen"]))

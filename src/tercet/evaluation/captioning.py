@@ -10,14 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tercet.data.items import Item, skips
-from tercet.data.loader import Batch, my_parts
-from tercet.data.sampling import item_at
-from tercet.evaluation.bench import TRAINED, UNTRAINED, Bench
+from tercet.catalog.items import Item, skips
 from tercet.evaluation.caption_metrics import caption_statistics
+from tercet.evaluation.control import TRAINED, UNTRAINED
+from tercet.evaluation.features import FeatureStore
 from tercet.evaluation.intervals import interval
 from tercet.evaluation.summary import without_top1
-from tercet.inference.keys import weights_digest
+from tercet.loading.loader import Batch, my_parts
+from tercet.loading.sampling import item_at
 from tercet.methods import build_method
 from tercet.methods.captioner import Captioner
 from tercet.recipes.settings import Recipe
@@ -47,37 +47,41 @@ class _Pairs:
                 yield {name: x.to(self._device, non_blocking=True) for name, x in batch.items()}
 
 
-def _train(bench: Bench, network: str, features: Tensor, out: Path | None) -> Captioner:
-    settings, places = bench.settings, bench.task.splits[0].train
-    pairs = [(place, text) for place in places for text in bench.task.items[place].labels]
+def _train(store: FeatureStore, network: str, features: Tensor, out: Path | None) -> Captioner:
+    settings, places = store.settings, store.task.splits[0].train
+    pairs = [(place, text) for place in places for text in store.task.items[place].labels]
     counts = Counter(word for _, text in pairs for word in text.split())
     words = tuple(sorted(word for word, count in counts.items() if count >= settings.captioner.rarest))
-    facts = {"words": words, "start": weights_digest(bench.methods[network].backbones), "windows": settings.windows}
-    recipe = settings.for_picture_head(bench.recipe, settings.captioner.model_copy(update=facts))
+    facts = {
+        "words": words,
+        "start": store.encoders[network].start_digest(store.modalities),
+        "windows": features.shape[1],
+    }
+    recipe = settings.for_picture_head(store.inputs, settings.captioner.model_copy(update=facts))
     blank = build_method(recipe)
     assert isinstance(blank, Captioner)
     owners, tokens = [place for place, _ in pairs], blank.tokens([text for _, text in pairs])
-    feed = partial(_Pairs, features=features, owners=owners, tokens=tokens, device=bench.device)
-    items: list[Item] = [bench.task.items[place]._replace(labels=(text,)) for place, text in pairs]
+    feed = partial(_Pairs, features=features, owners=owners, tokens=tokens, device=store.device)
+    items: list[Item] = [store.task.items[place]._replace(labels=(text,)) for place, text in pairs]
     model = train_from(
-        lambda: bench.models[network], recipe, bench.task.root, items, lambda _: (feed, False), out, bench.device
+        lambda: store.encoders[network], recipe, store.task.root, items, lambda _: (feed, False), out, store.device
     )
     assert isinstance(model.method, Captioner)
-    return model.method.to(bench.device).eval()
+    return model.method.to(store.device).eval()
 
 
-def caption(bench: Bench, out: Path | None) -> dict[str, Any]:
-    features = {network: bench.features(network)["video"] for network in bench.methods}
-    test, guesses = bench.task.splits[0].test, {}
-    items = bench.task.pick(test)
+def caption(store: FeatureStore, out: Path | None) -> dict[str, Any]:
+    features = {network: store.features(network)["video"] for network in store.encoders}
+    test, guesses = store.task.splits[0].test, {}
+    items = store.task.pick(test)
     for network, rows in features.items():
-        captioner = _train(bench, network, rows, out if network == TRAINED else None)
-        guesses[network] = [text for part in rows[test].split(32) for text in captioner.describe(part.to(bench.device))]
+        captioner = _train(store, network, rows, out if network == TRAINED else None)
+        guesses[network] = [text for part in rows[test].split(32) for text in captioner.describe(part.to(store.device))]
     found = {network: caption_statistics(texts, [item.labels for item in items]) for network, texts in guesses.items()}
     intervals = {key: interval(f, [item.source for item in items]) for key, f in found[TRAINED].items()}
     result = without_top1(found[TRAINED], found.get(UNTRAINED, {}), intervals, "CIDEr-D", len(test)) | {
         "captions": [{"path": item.path, "caption": text} for item, text in zip(items, guesses[TRAINED], strict=True)],
-        "warnings": bench.task.warnings,
-        **skips(bench.task.skipped),
+        "warnings": store.task.warnings,
+        **skips(store.task.skipped),
     }
-    return bench.task.leaks.applied_to(result)
+    return store.task.leaks.applied_to(result)

@@ -1,39 +1,42 @@
-"""The untrained network that every score stands beside."""
+"""The untrained network that a score stands beside."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
-import torch
+from torch import Tensor, nn
 
-from tercet.data.corpus import Corpus
-from tercet.data.items import Item
-from tercet.inference.calibration import calibrate, calibration_sample
-from tercet.inference.keys import windows_digest
-from tercet.methods import build_method
-from tercet.recipes.settings import Recipe
-from tercet.runs.model_file import Model, Stored, read, save_model, unpack
-from tercet.runtime import ranks
-from tercet.runtime.storage import cache_folder, digest
+from tercet.catalog.items import Item
+from tercet.encoders.encoder import Encoder
+from tercet.evaluation.calibration import calibrate, calibration_sample
+from tercet.recipes.settings import Inputs
+from tercet.runtime.storage import digest
+
+TRAINED, UNTRAINED = "trained", "untrained"
 
 
-def control_of(
-    recipe: Recipe,
-    fed: Recipe,
-    modalities: Sequence[str],
-    root: Path,
-    items: Sequence[Item],
-    device: torch.device,
-    workers: int | None,
-) -> Model:
-    """`recipe`'s network as it was before training, with its batch norm calibrated on inputs as `fed` makes them."""
-    items, plan = calibration_sample(fed, modalities, items)
-    path = cache_folder("features") / f"{digest(recipe, windows_digest(plan, items))}.safetensors"
+class Control(Encoder):
+    """Its batch norm is calibrated on inputs as `fed` makes them, but not before it is run: features may be cached."""
 
-    def stored() -> Stored:
-        if not path.exists():
-            model = Model(recipe, build_method(recipe))
-            calibrate([model.method], Corpus(root, items), plan, device, workers)
-            save_model(path, model)
-        return read(path)
+    def __init__(
+        self, like: Encoder, blank: Encoder, fed: Inputs, root: Path, items: Sequence[Item], workers: int | None
+    ) -> None:
+        super().__init__(like.device)
+        self._blank, self._root, self._workers = blank, root, workers
+        self._samples = {modality: calibration_sample(fed, modality, items) for modality in like.modalities}
+        self.name, self.inputs, self.modalities, self.spaces = like.name, like.inputs, like.modalities, blank.spaces
+        self.identity = digest(UNTRAINED, like.identity, [plan.key(some) for some, plan in self._samples.values()])
 
-    return unpack(ranks.first(stored))
+    def load_tower(self, modality: str) -> nn.Module:
+        calibrate([self._blank], self._root, *self._samples[modality], self._workers)
+        return self._blank.backbone(modality)
+
+    def encode(self, modality: str, x: Tensor, spaces: Sequence[str]) -> list[Tensor]:
+        self.tower(modality)
+        return self._blank.encode(modality, x, spaces)
+
+
+def with_control(
+    encoder: Encoder, wanted: bool, fed: Inputs, root: Path, items: Sequence[Item], workers: int | None
+) -> dict[str, Encoder]:
+    blank = encoder.untrained() if wanted else None
+    return {TRAINED: encoder} | ({UNTRAINED: Control(encoder, blank, fed, root, items, workers)} if blank else {})

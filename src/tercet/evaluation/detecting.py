@@ -12,18 +12,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tercet.data.coco import Coco
-from tercet.data.detection_loader import DetectionLoader
-from tercet.data.detection_samples import resized, test_scale
-from tercet.data.items import skips, tell_skipped
+from tercet.catalog.items import skips, tell_skipped
+from tercet.encoders.encoder import Encoder
 from tercet.errors import TercetError
-from tercet.evaluation.bench import TRAINED, UNTRAINED
-from tercet.evaluation.control import control_of
+from tercet.evaluation.control import TRAINED, UNTRAINED, with_control
 from tercet.evaluation.intervals import score_interval
 from tercet.evaluation.leaks import without_leaks
 from tercet.evaluation.metrics import Statistic
 from tercet.evaluation.summary import without_top1
-from tercet.inference.keys import weights_digest
+from tercet.loading.coco import Coco
+from tercet.loading.detection_loader import DetectionLoader
+from tercet.loading.detection_samples import resized, test_scale
 from tercet.media.still import open_still, planes_of
 from tercet.methods.detection import Detector
 from tercet.recipes.evaluation import Evaluation
@@ -38,12 +37,11 @@ _THRESHOLDS = {"AP": slice(None), "AP50": slice(0, 1), "AP75": slice(5, 6)}  # o
 
 
 def detect(
-    model: Model,
+    encoder: Encoder,
     root: Path,
     settings: Evaluation,
     out: Path | None,
     control: bool,
-    device: torch.device,
     workers: int | None,
 ) -> dict[str, Any]:
     train, test = Coco(root, "train", workers), Coco(root, "val", workers)
@@ -53,17 +51,15 @@ def detect(
         )
     skipped = train.skipped + test.skipped
     tell_skipped(skipped)
-    [scored], leaks = without_leaks([(train.items, test.items)], model.trained_on, {}, settings.leaks == "keep")
+    [scored], leaks = without_leaks([(train.items, test.items)], encoder.trained_on, {}, settings.leaks == "keep")
     test.ids, test.items = (list(itertools.compress(each, scored)) for each in (test.ids, test.items))
-    starts = {TRAINED: model}
-    if control:
-        starts[UNTRAINED] = control_of(model.recipe, model.recipe, ["video"], root, train.items, device, 0)
-    fed, readers, found = settings.applied_to(model.recipe), loader_workers(device, workers), {}
+    starts, device = with_control(encoder, control, encoder.inputs, root, train.items, 0), encoder.device
+    fed, readers, found = settings.applied_to(encoder.inputs), loader_workers(device, workers), {}
     for name, start in starts.items():
         facts = {
             "labels": tuple(train.categories.values()),
             "masks": train.has_masks and test.has_masks,
-            "start": digest(weights_digest(start.method.backbones), train.annotations.read_bytes()),
+            "start": digest(start.start_digest(["video"]), train.annotations.read_bytes()),
         }
         recipe = settings.for_picture_head(fed, settings.detector.model_copy(update=facts))
         detector = train_from(

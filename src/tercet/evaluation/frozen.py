@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tercet.data.splits import apart, folds
-from tercet.evaluation.bench import TRAINED, Bench
+from tercet.catalog.splits import apart, folds
+from tercet.evaluation.control import TRAINED
+from tercet.evaluation.features import FeatureStore
 from tercet.evaluation.intervals import mean_of
 from tercet.evaluation.metrics import Outcome, Statistic, classification, headline
 from tercet.evaluation.neighbours import knn_scores, nearest
@@ -18,6 +19,7 @@ from tercet.evaluation.probes import save_probe
 from tercet.evaluation.solver import CrossEntropy, Design, Loss, SquaredHinge, solve
 from tercet.evaluation.task import Split
 from tercet.evaluation.temperature import best_scale, scale_and_shift
+from tercet.models.backbone import BACKBONE
 from tercet.runtime.console import progress, say
 
 _STRENGTHS = tuple(np.logspace(-6, 5, 45).tolist())  # MVMA's, per item: cost = 1 / (strength * items)
@@ -30,11 +32,11 @@ def _join(parts: Sequence[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(list(parts), -1)
 
 
-def knn(bench: Bench, network: str) -> list[Outcome]:
-    means = [rows.mean(1).to(bench.device) for rows in bench.features(network).values()]
+def knn(store: FeatureStore, network: str) -> list[Outcome]:
+    means = [rows.mean(1).to(store.device) for rows in store.features(network).values()]
     # At unit length, picture and sound have an equal say.
     rows = means[0] if len(means) == 1 else _join([functional.normalize(part) for part in means])
-    task, settings = bench.task, bench.settings
+    task, settings = store.task, store.settings
     return [
         classification(
             knn_scores(rows[test], rows[train], task.targets[train].to(rows.device), settings.k, settings.metric).cpu(),
@@ -46,30 +48,24 @@ def knn(bench: Bench, network: str) -> list[Outcome]:
 
 
 @torch.no_grad()
-def retrieval(bench: Bench, network: str) -> list[Outcome]:
+def retrieval(store: FeatureStore, network: str) -> list[Outcome]:
     """Test items query the training items. R@k counts a query if any of its k nearest shares a class with it."""
-    features, method, task = bench.features(network), bench.methods[network], bench.task
-    means = {modality: rows.mean(1).to(bench.device) for modality, rows in features.items()}
+
+    def means_in(space: str) -> dict[str, Tensor]:
+        features = store.features(network, space=space)
+        return {modality: rows.mean(1).to(store.device) for modality, rows in features.items()}
+
+    means = means_in(BACKBONE)
     directions = {f"{m}_to_{m} " if place else "": (rows, rows) for place, (m, rows) in enumerate(means.items())}
-    if len(means) == 2 and "cross" in method.spaces() and not bench.settings.pool:
-        crossed = {
-            modality: torch.cat(
-                [
-                    method.project(modality, "cross", part.flatten(0, 1).to(bench.device))
-                    .unflatten(0, part.shape[:2])
-                    .mean(1)
-                    for part in rows.split(256)
-                ]
-            )
-            for modality, rows in features.items()
-        }
+    if len(means) == 2 and "cross" in store.encoders[network].spaces and not store.settings.pool:
+        crossed = means_in("cross")
         directions |= {f"{a}_to_{b} ": (crossed[a], crossed[b]) for a, b in itertools.permutations(crossed)}
-    outcomes = []
+    task, outcomes = store.task, []
     for _, train, test in task.splits:
         statistics: dict[str, Statistic] = {}
         gallery = task.targets[train]
         for prefix, (queries, keys) in directions.items():
-            found = nearest(queries[test], keys[train], max(_RECALLS), bench.settings.metric)[1].cpu()
+            found = nearest(queries[test], keys[train], max(_RECALLS), store.settings.metric)[1].cpu()
             right = torch.stack([(gallery[rank] & task.targets[test]).any(1) for rank in found.T], 1)
             statistics |= {f"{prefix}R@{k}": mean_of(100.0 * right[:, :k].any(1)) for k in _RECALLS}
         outcomes.append(Outcome(statistics))
@@ -79,16 +75,16 @@ def retrieval(bench: Bench, network: str) -> list[Outcome]:
 class _LinearProbe:
     """Averaging a file's decision values is the same as deciding on its mean features, which is what this does."""
 
-    def __init__(self, bench: Bench, network: str, logistic: bool) -> None:
-        settings = bench.settings
-        files = _join([rows.mean(1) for rows in bench.features(network).values()]).to(bench.device)
+    def __init__(self, store: FeatureStore, network: str, logistic: bool) -> None:
+        settings = store.settings
+        files = _join([rows.mean(1) for rows in store.features(network).values()]).to(store.device)
         windows = files[:, None]
         if settings.train_windows:
-            windows = _join(list(bench.features(network, augmented=True).values())).to(bench.device)
+            windows = _join(list(store.features(network, augmented=True).values())).to(store.device)
         if settings.normalise == "unit":
             files, windows = (functional.normalize(rows, dim=-1) for rows in (files, windows))
-        self._files, self._windows = files, windows[: bench.task.trainable]
-        self._task, self._settings, self._logistic = bench.task, settings, logistic
+        self._files, self._windows = files, windows[: store.task.trainable]
+        self._task, self._settings, self._logistic = store.task, settings, logistic
         # From the strongest penalty to the weakest, which is the order for warm starts.
         self._sweep = sorted(settings.sweep or (_STRENGTHS if logistic else [1.0]), reverse=logistic)
 
@@ -129,7 +125,7 @@ class _LinearProbe:
         statistics = outcomes[chosen].statistics | {f"{name}_best_of_sweep_on_test": statistic}
         return Outcome(statistics, outcomes[chosen].scores, self._sweep[chosen])
 
-    def keep(self, bench: Bench, chosen: float | None, out: Path) -> None:
+    def keep(self, store: FeatureStore, chosen: float | None, out: Path) -> None:
         """The first split's probe. Where the data has no split, it is fitted again on every labelled item."""
         split = self._task.splits[0]
         places = split.train + split.test * self._task.own_split
@@ -140,7 +136,7 @@ class _LinearProbe:
         design, (*_, weights) = self._solutions(places, sweep)
         weight, bias = (each.cpu() for each in design.plain(weights))
         scale, shift = self._calibration(places, sweep)
-        save_probe(bench, places, weight * scale, bias * scale + shift, out)
+        save_probe(store, places, weight * scale, bias * scale + shift, out)
 
     def _calibration(self, places: list[int], sweep: Sequence[float]) -> tuple[Tensor | float, Tensor | float]:
         """From each item's scores under a probe that was fitted without its source."""
@@ -161,9 +157,9 @@ class _LinearProbe:
         return best_scale(torch.cat(scores), self._task.targets[tested]), 0.0
 
 
-def linear_probe(bench: Bench, network: str, *, logistic: bool, out: Path | None) -> list[Outcome]:
-    probe = _LinearProbe(bench, network, logistic)
-    outcomes = list(map(probe.score, bench.task.splits))
+def linear_probe(store: FeatureStore, network: str, *, logistic: bool, out: Path | None) -> list[Outcome]:
+    probe = _LinearProbe(store, network, logistic)
+    outcomes = list(map(probe.score, store.task.splits))
     if out and network == TRAINED:
-        probe.keep(bench, outcomes[0].chosen, out)
+        probe.keep(store, outcomes[0].chosen, out)
     return outcomes

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tercet.data.duplicates import Originals
-from tercet.data.items import Item, Skipped
-from tercet.data.splits import overlapping
+from tercet.catalog.duplicates import Originals
+from tercet.catalog.items import Item, Skipped
+from tercet.catalog.splits import overlapping
 from tercet.runtime import ranks
 
 type Repeats = dict[str, set[str]]  # for a test file, the other files that show the same footage

@@ -10,17 +10,17 @@ from typing import Any, get_args
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from tercet.augment.pictures import PicturePipeline
-from tercet.data.corpus import Corpus
-from tercet.data.facts import targets_of
-from tercet.data.items import Item
-from tercet.data.splits import apart, held_out
-from tercet.data.views import Windows
+from tercet.catalog.items import Item
+from tercet.catalog.splits import apart, held_out
 from tercet.errors import TercetError, needing
-from tercet.inference.calibration import some
+from tercet.evaluation.calibration import some
+from tercet.inference.engine import Engine
+from tercet.inference.files import whole_items
+from tercet.inference.stretches import Windows
+from tercet.loading.facts import targets_of
 from tercet.methods.supervised import Supervised
 from tercet.recipes.policy import Name, SubPolicy
 from tercet.recipes.settings import Recipe
@@ -53,8 +53,8 @@ def search(
         if not held:
             raise TercetError("There are too few pictures to hold any out for the search.")
         say(f"Fold {fold + 1} of {folds}.")
-        judge = Judge(train_classifier(None, recipe, root, plain, None, device, workers), device)
-        judge.look_at(Corpus(root, some(held, _PICTURES)))
+        classifier = train_classifier(None, recipe, root, plain, None, device, workers)
+        judge = Judge(classifier, root, some(held, _PICTURES), device)
         study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=recipe.seed + fold))
         tried = []
         with progress("Searching", trials) as bar:
@@ -81,22 +81,14 @@ def _propose(trial: Any) -> Iterator[SubPolicy]:
 
 
 class Judge:
-    def __init__(self, model: Model, device: torch.device) -> None:
+    def __init__(self, model: Model, root: Path, items: list[Item], device: torch.device) -> None:
         assert isinstance(model.method, Supervised)
         self._recipe, self._method, self._device = model.recipe, model.method.to(device).eval(), device
-
-    def look_at(self, corpus: Corpus) -> None:
-        plan, rng, items = (
-            Windows.of(self._recipe, ["video"]),
-            np.random.default_rng(0),
-            [corpus[n] for n in range(len(corpus))],
-        )
-        clips: list[NDArray[np.uint8]] = []
-        for item in items:
-            with corpus.open(item) as source:
-                clips += plan.read(source, item, rng)["video"]
-        self._clips = torch.from_numpy(np.stack(clips)).to(self._device)
-        self._targets = targets_of(items, getattr(self._recipe.method, "labels", ())).to(self._device)
+        engine = Engine(Windows.of(model.recipe, ["video"], 1), root, device, 0)
+        jobs = engine.decoded(whole_items(engine.plan, items))
+        read = {stretch.item: clips for job in jobs for stretch, clips in job if not isinstance(clips, str)}
+        self._clips = torch.from_numpy(np.concatenate(list(read.values()))).to(device)
+        self._targets = targets_of(list(read), getattr(model.recipe.method, "labels", ())).to(device)
 
     @torch.no_grad()
     def loss(self, candidate: list[SubPolicy]) -> float:

@@ -14,16 +14,16 @@ from torch import Tensor
 from torch.nn import functional
 
 from tercet.augment.pictures import PicturePipeline
-from tercet.data.davis import VOID, Sequence, read_mask, sequences
-from tercet.data.items import Item, Skipped, causes, skips, tell_skipped, usable
-from tercet.data.scanning import scan
+from tercet.catalog.davis import VOID, Sequence, read_mask, sequences
+from tercet.catalog.items import Item, Skipped, causes, skips, tell_skipped, usable
+from tercet.catalog.scanning import scan
+from tercet.encoders.encoder import Encoder
 from tercet.errors import MediaError, TercetError
-from tercet.evaluation.control import control_of
+from tercet.evaluation.control import with_control
 from tercet.evaluation.intervals import mean_of, score_interval
 from tercet.evaluation.summary import without_top1
 from tercet.media.still import open_still
 from tercet.recipes.evaluation import Evaluation, Propagation
-from tercet.runs.model_file import Model
 from tercet.runtime.console import progress
 
 Mask = NDArray[np.bool_]
@@ -84,12 +84,10 @@ def propagate(features: Iterable[Tensor], first: Tensor, settings: Propagation) 
 
 
 @torch.no_grad()
-def _guesses(model: Model, sequence: Sequence, settings: Propagation, device: torch.device) -> Iterator[NDArray[Any]]:
-    assert model.recipe.picture is not None
-    backbone, prepare = (
-        model.method.backbone("video").to(device).eval(),
-        PicturePipeline(model.recipe.picture, {}, device),
-    )
+def _guesses(encoder: Encoder, sequence: Sequence, settings: Propagation) -> Iterator[NDArray[Any]]:
+    backbone, picture, device = encoder.with_maps("video"), encoder.inputs.picture, encoder.device
+    assert picture is not None
+    prepare = PicturePipeline(picture, {}, device)
     mask = torch.from_numpy(read_mask(sequence.masks[0]).astype(np.int64)).to(device)
     height, width = (max(1, round(side * settings.short_side / min(mask.shape) / 32)) * 32 for side in mask.shape)
 
@@ -108,23 +106,17 @@ def _guesses(model: Model, sequence: Sequence, settings: Propagation, device: to
         yield ((soft - low) / (high - low).clamp(min=1e-12)).max(0).indices.cpu().numpy()
 
 
-def segment(
-    model: Model, root: Path, settings: Evaluation, split: str | None, control: bool, device: torch.device
-) -> dict[str, Any]:
+def segment(encoder: Encoder, root: Path, settings: Evaluation, split: str | None, control: bool) -> dict[str, Any]:
     found, skipped = sequences(root, split or "val")
-    models = {"trained": model}
-    if control and found:
-        frames = [Item(str(path)) for sequence in found for path in sequence.frames[::4]]
-        items, _ = usable(scan(root, frames), ["video"], stills=True)
-        models["untrained"] = control_of(model.recipe, model.recipe, ["video"], root, items, device, 0)
+    frames = [Item(str(path)) for sequence in found for path in sequence.frames[::4]] if control else []
+    items, _ = usable(scan(root, frames), ["video"], stills=True)
+    models = with_control(encoder, bool(items), encoder.inputs, root, items, 0)
     rows: dict[str, list[NDArray[np.float64]]] = {name: [] for name in [*models, "copied"]}
     owners = []
     with progress("Propagating", len(found)) as bar:
         for sequence in found:
             try:
-                guesses = {
-                    name: _guesses(each, sequence, settings.propagation, device) for name, each in models.items()
-                }
+                guesses = {name: _guesses(each, sequence, settings.propagation) for name, each in models.items()}
                 guesses["copied"] = itertools.repeat(read_mask(sequence.masks[0]))
                 scores = {name: score_sequence(sequence.masks, each) for name, each in guesses.items()}
             except MediaError as error:

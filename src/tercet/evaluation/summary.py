@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tercet.data.items import skips
+from tercet.catalog.items import skips
 from tercet.evaluation import metrics
 from tercet.evaluation.intervals import score_interval
 from tercet.evaluation.metrics import Outcome, Statistic

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from tercet.data.facts import targets_of
-from tercet.data.items import Catalog, Item, Skipped, causes, obstacle, trimmed
-from tercet.data.splits import apart, held_out, of_each_class, scored_parts
+from tercet.catalog.items import Catalog, Item, Skipped, causes, obstacle, trimmed
+from tercet.catalog.splits import apart, held_out, of_each_class, scored_parts
 from tercet.errors import TercetError
 from tercet.evaluation.intervals import FEW_SOURCES
 from tercet.evaluation.leaks import Leaks, repeats_of, seen_by, without_leaks
+from tercet.loading.facts import targets_of
 from tercet.recipes.evaluation import Evaluation
 
 type Sides = dict[str, tuple[list[int], list[int]]]  # by split, the training and the test places in a catalog
@@ -63,7 +63,7 @@ class Task:
             Split(split.name, *([p for p in part if self.items[p].path not in lost] for part in split[1:]))
             for split in self.splits
         ]
-        if not all(split.train and split.test for split in splits):
+        if any(not new.test or (old.train and not new.train) for old, new in zip(self.splits, splits, strict=True)):
             raise TercetError(f"Too few files could be read: {causes(failures)}.")
         return dataclasses.replace(self, splits=splits, skipped=list(dict.fromkeys([*self.skipped, *failures])))
 

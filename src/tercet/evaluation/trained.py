@@ -1,5 +1,6 @@
 """The protocols that train, on the same loop as pretraining: a linear layer, or the whole network."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,15 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tercet.data.corpus import Corpus
-from tercet.data.inputs import with_classes
-from tercet.data.items import Item
-from tercet.evaluation.bench import TRAINED, Bench
+from tercet.catalog.inputs import with_classes
+from tercet.catalog.items import Item
+from tercet.evaluation.control import TRAINED
+from tercet.evaluation.features import FeatureStore
 from tercet.evaluation.metrics import Outcome, classification, headline
 from tercet.evaluation.task import Split, Task
 from tercet.evaluation.temperature import best_scale
-from tercet.inference.features import extract
-from tercet.inference.keys import weights_digest
+from tercet.inference.files import extract
+from tercet.inference.stretches import WINDOWS
 from tercet.methods.supervised import Supervised
 from tercet.recipes import methods
 from tercet.recipes.loading import validate
@@ -26,39 +27,40 @@ from tercet.runs.model_file import Model
 from tercet.train.downstream import train_classifier
 
 
-def classifier_recipe(bench: Bench, network: str, frozen: bool, rate: float, items: Sequence[Item]) -> Recipe:
-    settings, tree = bench.settings, bench.recipe.model_dump()
+def classifier_recipe(store: FeatureStore, network: str, frozen: bool, rate: float, items: Sequence[Item]) -> Recipe:
+    settings, tree = store.settings, store.inputs.model_dump()
     method = methods.Supervised(
         frozen=frozen,
         pool=settings.pool,
         standardise=settings.normalise == "standard",
         dropout=settings.dropout,
-        start=weights_digest(bench.methods[network].backbones),
+        start=store.encoders[network].start_digest(store.modalities),
     )
-    picture = bench.recipe.picture if "video" in bench.modalities else None
+    picture = store.inputs.picture if "video" in store.modalities else None
     tree |= {
         "name": "linear" if frozen else "finetune",
         "seed": settings.seed,
         "init": None,
         "method": method,
         "picture": picture,
-        "sound": bench.recipe.sound if "audio" in bench.modalities else None,
+        "sound": store.inputs.sound if "audio" in store.modalities else None,
         "pipelines": {name: tree["pipelines"][name] for name in (picture.augment if picture else ())},
         "optimiser": settings.optimiser.model_copy(update={"lr": rate}),
         "train": settings.train,
     }
+    if rate:  # it is trained and tested on windows of one length, and a probe on those that `embed` takes
+        tree |= {part: tree[part].model_copy(update={"stride": None}) for part in ("picture", "sound") if tree[part]}
     return with_classes(validate(Recipe, tree, "the evaluation's settings"), items)
 
 
-def _predict(bench: Bench, model: Model, test: list[int]) -> Tensor:
+def _predict(store: FeatureStore, model: Model, test: list[int]) -> Tensor:
     """Probabilities [all items, the task's classes], filled in for `test`."""
-    method, task = model.method.to(bench.device).eval(), bench.task
+    method, task = model.method.to(store.device).eval(), store.task
     assert isinstance(method, Supervised) and model.recipe.method.kind == "supervised"
-    networks = {modality: (modality, functools.partial(method.logits, modality)) for modality in bench.modalities}
-    logits, _, failures = extract(
-        networks, Corpus(task.root, task.pick(test)), bench.plan(), bench.device, bench.workers
-    )
-    bench.task = task.without(failures)
+    networks = {modality: (modality, functools.partial(method.logits, modality)) for modality in store.modalities}
+    plan = dataclasses.replace(store.plan(), count=store.plan().count or WINDOWS)
+    logits, _, failures = extract(store.engine(plan), networks, task.pick(test))
+    store.task = task.without(failures)
     scores = torch.zeros(task.targets.shape)
     columns = [task.classes.index(label) for label in model.recipe.method.labels]
     scores[torch.tensor(test)[:, None], columns] = method.probabilities(list(logits.values()))
@@ -76,26 +78,26 @@ def _calibrate(model: Model, task: Task, probs: Tensor, test: list[int]) -> None
         model.temperatures = {"class": 1 / best_scale(logits, targets[known], model.method.multi_label)}
 
 
-def classifier(bench: Bench, network: str, *, frozen: bool, out: Path | None) -> list[Outcome]:
+def classifier(store: FeatureStore, network: str, *, frozen: bool, out: Path | None) -> list[Outcome]:
     """`out` keeps the first split's run; those of further splits go beside it."""
 
     def scores_of(split: Split, rate: float, keep: Path | None = None) -> Tensor:
-        items, start = bench.task.pick(split.train), bench.models[network]
-        recipe = classifier_recipe(bench, network, frozen, rate, items)
-        model = train_classifier(lambda: start, recipe, bench.task.root, items, keep, bench.device, bench.workers)
-        scores = _predict(bench, model, split.test)
+        items, start = store.task.pick(split.train), store.encoders[network]
+        recipe = classifier_recipe(store, network, frozen, rate, items)
+        model = train_classifier(lambda: start, recipe, store.task.root, items, keep, store.device, store.workers)
+        scores = _predict(store, model, split.test)
         if keep:
-            _calibrate(model, bench.task, scores, split.test)
+            _calibrate(model, store.task, scores, split.test)
             RunFolder(keep).save_model(model)
         return scores
 
     def outcome(scores: Tensor, split: Split) -> Outcome:
-        return classification(scores[split.test], bench.task.targets[split.test], bench.task.multi_label)
+        return classification(scores[split.test], store.task.targets[split.test], store.task.multi_label)
 
-    rates, found = bench.settings.sweep or (bench.settings.optimiser.lr,), []
-    for number, split in enumerate(bench.task.splits):
+    rates, found = store.settings.sweep or (store.settings.optimiser.lr,), []
+    for number, split in enumerate(store.task.splits):
         rate = rates[len(rates) // 2]
-        if len(rates) > 1 and (tuning := bench.task.for_tuning(split, bench.settings.hold_out)):
+        if len(rates) > 1 and (tuning := store.task.for_tuning(split, store.settings.hold_out)):
             rate = rates[
                 int(np.argmax([headline(outcome(scores_of(tuning, r), tuning), len(tuning.test)) for r in rates]))
             ]
@@ -104,5 +106,5 @@ def classifier(bench: Bench, network: str, *, frozen: bool, out: Path | None) ->
     # Only now are the splits final, since a test file may have failed on the way.
     return [
         outcome(scores, split)._replace(chosen=rate)
-        for (scores, rate), split in zip(found, bench.task.splits, strict=True)
+        for (scores, rate), split in zip(found, store.task.splits, strict=True)
     ]

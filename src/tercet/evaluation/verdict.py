@@ -10,19 +10,21 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tercet.data.corpus import Corpus, Store
-from tercet.data.facts import targets_of
-from tercet.data.items import Item, obstacle
-from tercet.data.splits import FEWEST, MOST_HELD
-from tercet.data.views import Windows
+from tercet.catalog.items import Item, obstacle
+from tercet.catalog.splits import FEWEST, MOST_HELD
+from tercet.evaluation.calibration import calibrate, calibration_sample, some
 from tercet.evaluation.intervals import interval, mean_of, score_interval
 from tercet.evaluation.metrics import confusion, hits
 from tercet.evaluation.neighbours import knn_scores
 from tercet.evaluation.temperature import best_scale
-from tercet.inference.calibration import calibrate, calibration_sample, some
-from tercet.inference.features import extract
+from tercet.inference.engine import Engine
+from tercet.inference.files import extract
+from tercet.inference.stretches import Windows
+from tercet.loading.corpus import Store
+from tercet.loading.facts import targets_of
 from tercet.methods.supervised import Supervised
 from tercet.recipes.settings import SECTIONS
+from tercet.runs.encoder import TrainedEncoder
 from tercet.runs.model_file import Model
 
 _MOST_NEIGHBOURS, _MOST_CLASSES = 2000, 200
@@ -49,15 +51,19 @@ class Examination:
         self, model: Model, start: Model | None, stores: Mapping[str, Store], device: torch.device, workers: int | None
     ) -> None:
         self._recipe, self._stores, self._device, self._workers = model.recipe, stores, device, workers
-        self._methods = [each.method for each in (model, start) if each]
+        self._encoders = [TrainedEncoder(each, device) for each in (model, start) if each]
+        self._methods = [encoder.model.method for encoder in self._encoders]
+
+    def _engine(self, plan: Windows) -> Engine:
+        return Engine(plan, self._stores, self._device, self._workers)
 
     def _having(self, items: Sequence[Item], modality: str) -> list[Item]:
         return [item for item in items if not obstacle(item, [modality], item.info.still)]
 
     def verdict(self, trained_on: Sequence[Item], held: Sequence[Item]) -> dict[str, Any]:
         for modality in self._recipe.modalities:
-            items, plan = calibration_sample(self._recipe, [modality], self._having(some(trained_on, 50_000), modality))
-            calibrate(self._methods, Corpus(self._stores, items), plan, self._device, self._workers)
+            items, plan = calibration_sample(self._recipe, modality, self._having(some(trained_on, 50_000), modality))
+            calibrate(self._encoders, self._stores, items, plan, self._workers)
         results = self._scores(trained_on, some(held, MOST_HELD)) if held else ()
         scores = [_compare(*result) for result in results if len(set(result.sources)) >= FEWEST]
         if not scores:
@@ -85,10 +91,9 @@ class Examination:
         total, counts = torch.zeros(len(items), sum(map(len, sets.values()))), torch.zeros(len(items), 1)
         for modality in self._recipe.modalities:
             places = [place for place, item in enumerate(items) if not obstacle(item, [modality], item.info.still)]
-            corpus = Corpus(self._stores, [items[place] for place in places])
             plan = Windows.of(self._recipe, [modality], 1 if all(item.info.still for item in items) else _WINDOWS)
             networks = {modality: (modality, partial(method.logits, modality))}
-            rows, read, _ = extract(networks, corpus, plan, self._device, self._workers)
+            rows, read, _ = extract(self._engine(plan), networks, [items[place] for place in places])
             for logits in rows.values():
                 total[places] += logits.mean(1)
                 counts[places] += read[:, None]
@@ -107,7 +112,7 @@ class Examination:
             pipeline = recipe.pipelines[recipe.picture.augment[0]] if recipe.picture else None
             plan = dataclasses.replace(plan, count=2 * _WINDOWS, random=True, pipeline=pipeline)
         networks = {number: (modality, method.backbone(modality)) for number, method in enumerate(self._methods)}
-        rows, read, _ = extract(networks, Corpus(self._stores, items), plan, self._device, self._workers)
+        rows, read, _ = extract(self._engine(plan), networks, items)
         return Embedded([each[read] for each in rows.values()], list(itertools.compress(items, read.tolist())))
 
     def _scores(self, trained_on: Sequence[Item], held: Sequence[Item]) -> Iterator[Score]:

@@ -8,28 +8,29 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tercet.data.corpus import Corpus
-from tercet.data.facts import targets_of
-from tercet.data.items import Catalog, causes, tell_skipped, usable
-from tercet.data.names import readable
-from tercet.data.roles import ROLE_NAMES
-from tercet.data.splits import scored_parts
-from tercet.data.views import Windows
+from tercet.catalog.items import Catalog, causes, usable
+from tercet.catalog.names import readable
+from tercet.catalog.roles import ROLE_NAMES
+from tercet.catalog.splits import scored_parts
 from tercet.errors import TercetError
-from tercet.evaluation.control import control_of
+from tercet.evaluation.control import TRAINED, UNTRAINED
+from tercet.evaluation.features import FeatureStore
 from tercet.evaluation.leaks import without_leaks
 from tercet.evaluation.metrics import classification
 from tercet.evaluation.summary import summarise
 from tercet.evaluation.task import Split, Task
-from tercet.inference.features import extract
-from tercet.inference.words import embed_words, facet_for
-from tercet.methods.base import Method
+from tercet.loading.facts import targets_of
+from tercet.models.backbone import BACKBONE
 from tercet.recipes.evaluation import Evaluation
-from tercet.runs.model_file import Model
 
 
-def _task(
-    catalog: Catalog, modalities: Sequence[str], stills: bool, split: str | None, model: Model, settings: Evaluation
+def zero_shot_task(
+    catalog: Catalog,
+    modalities: Sequence[str],
+    stills: bool,
+    split: str | None,
+    trained_on: frozenset[int],
+    settings: Evaluation,
 ) -> Task:
     """The first split's test part, or everything where there is none. No training files are needed."""
     labelled = [item for item in catalog.items if item.labels]
@@ -39,54 +40,33 @@ def _task(
     classes = sorted({label for item in labelled for label in item.labels})
     if not items or len(classes) < 2:
         raise TercetError(f"{catalog.root} needs usable test files, and two classes or more. {causes(skipped)}".strip())
-    [scored], leaks = without_leaks([([], items)], model.trained_on, {}, settings.leaks == "keep")
+    [scored], leaks = without_leaks([([], items)], trained_on, {}, settings.leaks == "keep")
     items = list(itertools.compress(items, scored))
     splits = [Split(split or "1", [], list(range(len(items))))]
     return Task(catalog.root, items, classes, targets_of(items, classes), splits, skipped, [], leaks=leaks)
 
 
-def zero_shot(
-    model: Model,
-    catalog: Catalog,
-    modalities: Sequence[str],
-    stills: bool,
-    split: str | None,
-    settings: Evaluation,
-    control: bool,
-    device: torch.device,
-    workers: int | None,
-) -> dict[str, Any]:
-    task, fed = _task(catalog, modalities, stills, split, model, settings), settings.applied_to(model.recipe)
-    tell_skipped(task.skipped)
-    words = embed_words(model, task.classes)
-    facet, methods = facet_for(model, words, settings.facet), [model.method]
-    if control:
-        methods.append(control_of(model.recipe, fed, modalities, task.root, task.items, device, workers).method)
+def zero_shot(store: FeatureStore) -> dict[str, Any]:
+    encoder, classes = store.encoders[TRAINED], store.task.classes
+    words = {modality: encoder.words(classes, modality, store.settings.facet) for modality in store.modalities}
+    first = words[store.modalities[0]]
 
-    def network(method: Method, modality: str) -> Any:
-        return lambda x: method.encode(modality, x, [f"facet_{facet}"])[0]
+    def cosines(network: str) -> Tensor:
+        means = {modality: rows.mean(1) for modality, rows in store.features(network, space=first.space).items()}
+        if first.space != BACKBONE:  # picture and sound share a facet's space
+            means = dict.fromkeys(means, torch.stack(list(means.values())).sum(0))
+        each = [functional.normalize(rows) @ functional.normalize(words[m].vectors).T for m, rows in means.items()]
+        return torch.stack(each).mean(0)
 
-    networks = {
-        (n, m): (m, network(method.to(device).eval(), m)) for n, method in enumerate(methods) for m in modalities
-    }
-    plan = Windows.of(fed, modalities, 1 if stills else settings.windows)
-    rows, read, failures = extract(networks, Corpus(task.root, task.items), plan, device, workers)
-    if not read.any():
-        raise TercetError(f"No file could be read: {causes(failures)}.")
-    task.splits[0].test[:] = read.nonzero()[:, 0].tolist()
-    task.skipped.extend(failures)
-
-    def scores(number: int) -> Tensor:
-        clips = torch.stack([rows[number, modality][read].mean(1) for modality in modalities]).sum(0)
-        return functional.normalize(clips) @ functional.normalize(words.cpu()).T
-
-    outcomes = [[classification(scores(n), task.targets[read], task.multi_label)] for n in range(len(methods))]
-    known = {readable(label) for labels in model.recipe.method.label_sets.values() for label in labels}
-    seen = [label for label in task.classes if readable(label) in known]
-    task.warnings.insert(
-        0,
-        f"{len(seen)} of the {len(task.classes)} test labels were also training labels. "
-        f"Chance is {100 / len(task.classes):.1f}%.",
-    )
-    result = summarise(task, outcomes[0], outcomes[1] if control else None)
-    return result | {"facet": facet, "seen_labels": seen, "chance": 100 / len(task.classes)}
+    scores = {network: cosines(network) for network in store.encoders}
+    task, test = store.task, store.task.splits[0].test
+    outcomes = {name: [classification(x[test], task.targets[test], task.multi_label)] for name, x in scores.items()}
+    chance, seen = 100 / len(classes), []
+    warning = f"Chance is {chance:.1f}%."
+    if encoder.labels:
+        known = {readable(label) for labels in encoder.labels.sets.values() for label in labels}
+        seen = [label for label in classes if readable(label) in known]
+        warning = f"{len(seen)} of the {len(classes)} test labels were also training labels. {warning}"
+    task.warnings.insert(0, warning)
+    result = summarise(task, outcomes[TRAINED], outcomes.get(UNTRAINED))
+    return result | {"facet": first.facet, "seen_labels": seen, "chance": chance}

@@ -1,1 +1,1 @@
-"""Using an encoder."""
+"""The one engine, from files and times to rows."""

@@ -83,6 +83,10 @@ class Container:
         timed = [stream for stream in self.streams if stream.start_time is not None and stream.time_base]
         self.origin = min((float(stream.start_time * stream.time_base) for stream in timed), default=0.0)
 
+    def twin(self) -> Container:
+        """The same file, with a place and decoders of its own."""
+        return Container(self.path, self._info, self.part)
+
     def __enter__(self) -> Self:
         return self
 

@@ -15,6 +15,7 @@ from tercet.media.container import Container
 from tercet.media.frames import frames_at
 from tercet.media.info import Info, Part
 from tercet.media.render import Shot, render, times_of
+from tercet.media.skimming import skim
 from tercet.media.sound import Wave, sound_at
 
 
@@ -38,19 +39,21 @@ class Recording:
     def _place_of(self, time: float) -> int:
         return max(bisect.bisect_right(self._parts, time + 1e-6, key=lambda part: part.time) - 1, 0)
 
-    def frames(self, times: Sequence[float]) -> Iterator[VideoFrame]:
-        """The one on screen at each of the ascending `times`."""
+    def frames(self, times: Sequence[float], slack: float = 0.0) -> Iterator[VideoFrame]:
+        """The one on screen at each of the ascending `times`; or within `slack` seconds, the quickest to decode."""
         for place, some in itertools.groupby(times, self._place_of):
             part = self._parts[place]
             if (container := self._open(part)).video is None:
                 raise MediaError("it has no picture")
-            for frame in frames_at(container, [time - part.time for time in some]):
+            own = [time - part.time for time in some]
+            can_skim = slack and container.seekable and not container.video.codec_context.codec.intra_only
+            for frame in skim(container, own, slack) if can_skim else frames_at(container, own):
                 if self._info.depth:
                     frame = VideoFrame.from_ndarray(deep.to_bytes(deep.values_of(frame), self._info))
                 yield frame
 
     def pictures(self, shots: Sequence[Shot]) -> list[NDArray[np.uint8]]:
-        return render(shots, self.frames(times_of(shots)))
+        return render(shots, self.frames(times_of(shots), min(shot.slack for shot in shots)))
 
     def recorded_sound(self, first: int, count: int, rate: int) -> Wave:
         """At its own level and pitch."""

@@ -13,10 +13,12 @@ from av import VideoFrame
 from av.filter import Graph
 from av.sidedata.sidedata import Type as SideData
 from numpy.typing import NDArray
+from PIL import Image
 
 from tercet.errors import MediaError
 from tercet.media import hdr
 
+OVERSAMPLING = 3  # before a resize `as_libraries`, a quicker one may come down to so many times its size
 _UNSPECIFIED = 2
 
 
@@ -34,6 +36,11 @@ class Box(NamedTuple):
         left, top = round(self.left * width), round(self.top * height)
         return min(left, width - across), min(top, height - down), across, down
 
+    def corners(self, width: int, height: int) -> tuple[float, float, float, float]:
+        """Left, top, right and bottom, not rounded."""
+        right, bottom = min(self.left + self.width, 1), min(self.top + self.height, 1)
+        return self.left * width, self.top * height, right * width, bottom * height
+
 
 class Shot(NamedTuple):
     """The frames at `times`, cut to `box` and resized."""
@@ -44,6 +51,12 @@ class Shot(NamedTuple):
     height: int
     bicubic: bool = False
     exact: bool = True  # whether a still picture needs Pillow's very filter, as stored embeddings do
+    as_libraries: bool = False  # in RGB, by Pillow's filter, and with the box not rounded, as timm and transformers do
+    slack: float = 0.0  # seconds by which each time may move, where another frame is quicker to decode
+
+    @property
+    def filter(self) -> Image.Resampling:
+        return Image.Resampling.BICUBIC if self.bicubic else Image.Resampling.BILINEAR
 
 
 class Turn(NamedTuple):
@@ -108,7 +121,11 @@ class Renderer:
             rendered: VideoFrame = self._graph[-1].pull()
         except av.FFmpegError as error:
             raise MediaError(f"its {frame.format.name} picture cannot be converted") from error
-        return self._mapped(rendered, frame) if hdr.is_hdr(frame) else rendered
+        if hdr.is_hdr(frame):
+            rendered = self._mapped(rendered, frame)
+        if self._shot.as_libraries:
+            return VideoFrame.from_image(resized_as_libraries(Image.fromarray(rendered.to_ndarray()), self._shot))
+        return rendered
 
     def _mapped(self, rendered: VideoFrame, source: VideoFrame) -> VideoFrame:
         mapped = VideoFrame.from_image(hdr.to_srgb(rendered.to_image(), source))
@@ -127,13 +144,18 @@ class Renderer:
         # One field has no combing, and unlike a deinterlacer, it needs no neighbouring frames.
         fields = [("field", "top")] if frame.interlaced_frame else []
         lines = (frame.height + 1) // 2 if fields else frame.height
-        left, top, across, down = turn.undo(shot.box).pixels(frame.width, lines)
-        left -= left % _crop_step(frame)
+        box = turn.undo(shot.box)
         width, height = (shot.height, shot.width) if turn.transpose else (shot.width, shot.height)
-        scale = f"{width}:{height}:threads=1:flags={'bicubic' if shot.bicubic else 'bilinear'}"
+        if shot.as_libraries:
+            width = min(frame.width, round(OVERSAMPLING * width / box.width))
+            height = min(lines, round(OVERSAMPLING * height / box.height))
+            box = Box()
+        left, top, across, down = box.pixels(frame.width, lines)
+        left -= left % _crop_step(frame)
+        scale = f"{width}:{height}:threads=1:flags={'bicubic' if shot.bicubic or shot.as_libraries else 'bilinear'}"
         # Planes are the quickest, but without resizing FFmpeg's planar converter leaves the last columns black.
         pixel_format = "rgb24" if (across, down) == (width, height) else "gbrp"
-        if hdr.is_hdr(frame):
+        if hdr.is_hdr(frame) or shot.as_libraries:
             pixel_format = "rgb24"
         elif self._yuv:
             pixel_format = "yuv420p"
@@ -158,6 +180,10 @@ def _crop_step(frame: VideoFrame) -> int:
     colour = frame.format.components[-1 if len(frame.format.components) < 3 else 1]
     is_one_byte = colour.bits <= 8 and len(frame.planes) >= len(frame.format.components)
     return 1 if is_one_byte else round(frame.width / colour.width)
+
+
+def resized_as_libraries(image: Image.Image, shot: Shot) -> Image.Image:
+    return image.resize((shot.width, shot.height), shot.filter, shot.box.corners(*image.size))
 
 
 def resize_planes(planes: NDArray[np.uint8], width: int, height: int, bicubic: bool) -> NDArray[Any]:

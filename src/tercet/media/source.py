@@ -14,7 +14,7 @@ from tercet.errors import MediaError
 from tercet.media import still, tiff
 from tercet.media.info import Info
 from tercet.media.recording import Recording
-from tercet.media.render import Shot
+from tercet.media.render import OVERSAMPLING, Shot
 from tercet.media.sound import Wave
 
 
@@ -47,6 +47,7 @@ class Stills:
                 uses[index].append((shot, result, [place for place, each in enumerate(shown) if each == index]))
         width, height = self._info.width, self._info.height
         scale = max(max(s.width / (s.box.width * width), s.height / (s.box.height * height)) for s in shots)
+        scale *= OVERSAMPLING if shots[0].as_libraries else 1
         for image, targets in zip(self._images(list(uses), min(scale, 1.0)), uses.values(), strict=True):
             views = still.views_of(image, [shot for shot, _, _ in targets])
             for view, (_, result, places) in zip(views, targets, strict=True):

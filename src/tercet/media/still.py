@@ -16,7 +16,7 @@ from tercet.errors import MediaError
 from tercet.media import deep, heif, pixels, tiff
 from tercet.media.container import NotMediaError
 from tercet.media.info import UNPROBED, Info
-from tercet.media.render import Shot, resize_planes
+from tercet.media.render import Shot, resize_planes, resized_as_libraries
 from tercet.media.suffixes import is_still
 from tercet.runtime import watchdog
 
@@ -170,11 +170,11 @@ def views_of(image: Image.Image, shots: Sequence[Shot]) -> Iterator[NDArray[np.u
     planes = None if all(shot.exact for shot in shots) else planes_of(image)
     for shot in shots:
         left, top, across, down = shot.box.pixels(*image.size)
-        if planes is None or shot.exact:
-            method = Image.Resampling.BICUBIC if shot.bicubic else Image.Resampling.BILINEAR
-            yield planes_of(
-                image.crop((left, top, left + across, top + down)).resize((shot.width, shot.height), method)
-            )
+        if shot.as_libraries:
+            yield planes_of(resized_as_libraries(image, shot))
+        elif planes is None or shot.exact:
+            crop = image.crop((left, top, left + across, top + down))
+            yield planes_of(crop.resize((shot.width, shot.height), shot.filter))
         else:
-            crop = planes[:, top : top + down, left : left + across]
-            yield resize_planes(crop, shot.width, shot.height, shot.bicubic)
+            part = planes[:, top : top + down, left : left + across]
+            yield resize_planes(part, shot.width, shot.height, shot.bicubic)

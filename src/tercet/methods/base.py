@@ -6,13 +6,11 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from tercet.data.loader import Batch
+from tercet.loading.loader import Batch
 from tercet.methods.facets import LabelSpace
-from tercet.models.backbone import Backbone
+from tercet.models.backbone import BACKBONE, Backbone
 from tercet.models.registry import build_backbone
 from tercet.recipes.settings import Recipe
-
-BACKBONE = "backbone"  # the space of the pooled feature
 
 
 class Clock(NamedTuple):
@@ -39,7 +37,7 @@ class Method(nn.Module):
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
-        self.backbones = nn.ModuleDict({name: build_backbone(part) for name, part in recipe.inputs.items()})
+        self.backbones = nn.ModuleDict({name: build_backbone(part) for name, part in recipe.by_modality.items()})
 
     @property
     def words(self) -> LabelSpace:

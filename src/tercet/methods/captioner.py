@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tercet.data.loader import Batch
+from tercet.loading.loader import Batch
 from tercet.methods.base import Method, Output
 from tercet.recipes.settings import Recipe
 from tercet.runtime import ranks
@@ -28,6 +28,7 @@ class Captioner(Method):
         super().__init__(recipe)
         assert recipe.method.kind == "caption"
         self._settings = settings = recipe.method
+        self.windows = settings.windows  # of a video, that it was trained on
         self._numbers = {word: number for number, word in enumerate(settings.words, FIRST_WORD)}
         width, tokens = settings.width, FIRST_WORD + len(settings.words)
         self.backbones.requires_grad_(False)

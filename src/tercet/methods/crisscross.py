@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tercet.data.loader import Batch
+from tercet.loading.loader import Batch
 from tercet.methods.base import Method, Output
 from tercet.models.heads import mlp
 from tercet.models.passes import per_view

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tercet.data.loader import Batch
+from tercet.loading.loader import Batch
 from tercet.recipes.methods import Faceted
 
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from tercet.data.loader import Batch
+from tercet.loading.loader import Batch
 from tercet.methods.base import Clock, Method, Output, cosine
 from tercet.models.passes import per_view
 from tercet.recipes.settings import Recipe

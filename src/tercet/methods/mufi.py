@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from tercet.data.loader import Batch
-from tercet.methods.base import BACKBONE, Method, Output
+from tercet.loading.loader import Batch
+from tercet.methods.base import Method, Output
 from tercet.methods.facets import AttentionHeads, LabelSpace
+from tercet.models.backbone import BACKBONE
 from tercet.recipes.settings import Recipe
 
 

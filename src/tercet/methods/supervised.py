@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tercet.data.loader import Batch
+from tercet.loading.loader import Batch
 from tercet.methods.base import Method, Output
 from tercet.models.pooling import pooled
 from tercet.recipes.settings import Recipe
@@ -49,13 +49,18 @@ class Supervised(Method):
     def probabilities(self, logits: Sequence[Tensor]) -> Tensor:
         """From each modality's [items, windows, classes] to [items, classes]. A picture may have several crops."""
         windows = max(part.shape[1] for part in logits)
+        if self._settings.averages == "logits" or any(windows % part.shape[1] for part in logits):
+            logits, windows = [part.mean(1, keepdim=True) for part in logits], 1
         total = torch.stack([part.repeat_interleave(windows // part.shape[1], 1) for part in logits]).sum(0)
-        total = total.mean(1, keepdim=True) if self._settings.averages == "logits" else total
         return (total.sigmoid() if self._settings.multi_label else total.softmax(2)).mean(1)
 
     def logits_of(self, probs: Tensor) -> Tensor:
         """Those that would give a file's mean `probabilities`."""
         return probs.logit(1e-7) if self.multi_label else probs.clamp(min=1e-30).log()
+
+    def fuse(self, logits: Sequence[Tensor]) -> Tensor:
+        """From each modality's [windows, classes] to one file's logits."""
+        return self.logits_of(self.probabilities([part[None] for part in logits])[0])
 
     def forward(self, batch: Batch) -> Output:
         parts = [self.logits(modality, batch[modality].flatten(0, 1)) for modality in self.backbones]

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+BACKBONE = "backbone"  # the name of the space that a backbone's own output lies in
+
 
 class Backbone(nn.Module):
     """Takes normalised clips [B, 3, T, H, W] or spectrograms [B, 1, mels, frames], and gives [B, dim]."""
@@ -20,6 +22,14 @@ class Backbone(nn.Module):
     def dense_map(self, x: Tensor) -> Tensor:
         """A map fine enough to follow outlines with."""
         return self.feature_map(x)
+
+    @property
+    def has_attention(self) -> bool:
+        return False
+
+    def attention(self, x: Tensor) -> Tensor:
+        """If it has any: how much its output attends to each place of the last map, [B, T', H', W'] or [B, H', W']."""
+        raise NotImplementedError
 
     def forward(self, x: Tensor) -> Tensor:
         return self.map_and_vector(x)[1]
@@ -74,3 +84,9 @@ def along_time(layer: Callable[[Tensor], Tensor], frames: Tensor, clips: int) ->
 def as_maps(maps: Tensor, x: Tensor) -> Tensor:
     """The maps of `as_frames(x)`, with the time axis that `x` had."""
     return maps.view(x.shape[0], -1, *maps.shape[1:]).transpose(1, 2) if x.ndim == 5 else maps
+
+
+def to_patches(weights: Tensor, patches: int) -> Tensor:
+    """From attention [B, queries, keys] to [B, patches]: the class token's, or without one, that of all queries."""
+    rows = weights[:, 0] if weights.shape[2] > patches else weights.mean(1)
+    return rows[:, -patches:]

@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from tercet.errors import TercetError, first_line, needing
-from tercet.runtime.storage import atomic, cache_folder, digest
+from tercet.errors import TercetError, first_line
+from tercet.runtime import cache
 
 _BATCH, _MOST_TOKENS = 64, 64
 _PROBE = "a person rides a bicycle"
@@ -19,8 +18,8 @@ _PROBE = "a person rides a bicycle"
 
 @functools.lru_cache(maxsize=1)
 def _open(name: str) -> tuple[Any, Any]:
-    with needing("transformers", "text"):
-        import transformers
+    import transformers  # which takes several seconds
+
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     place = str(Path(name).expanduser())
@@ -63,11 +62,8 @@ def pool_texts(name: str, texts: Sequence[str]) -> Tensor:
 
 def pool_remembered(name: str, texts: Sequence[str]) -> Tensor:
     """The same, from the cache where it can. What the model makes of one sentence tells it from any other."""
-    path = cache_folder("words") / f"{digest(pool_texts(name, [_PROBE]).round(decimals=3).tolist(), texts)}.npy"
-    if not path.exists():
-        with atomic(path) as scratch, scratch.open("wb") as file:
-            np.save(file, pool_texts(name, texts).numpy())
-    return torch.from_numpy(np.load(path))
+    key = pool_texts(name, [_PROBE]).round(decimals=3).tolist(), texts
+    return torch.from_numpy(cache.array("words", key, lambda: pool_texts(name, texts).numpy()))
 
 
 def pooled_width(name: str) -> int:

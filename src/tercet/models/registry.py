@@ -5,6 +5,7 @@ from collections.abc import Callable
 from tercet.errors import TercetError, suggest
 from tercet.models.backbone import Backbone
 from tercet.models.convnet import ConvNet, QuickConvNet
+from tercet.models.families import family_of
 from tercet.models.r2plus1d import R2Plus1D
 from tercet.models.resnet import SoundResNet
 from tercet.recipes.settings import Picture, Sound
@@ -28,6 +29,8 @@ def build_backbone(settings: Picture | Sound) -> Backbone:
         from tercet.models.timm_backbone import TimmBackbone  # timm takes a second to import
 
         return TimmBackbone(settings)
+    if settings.hub:
+        return family_of(settings.backbone.removeprefix("hf/")).empty(settings.hub)
     if settings.backbone.startswith("lgd/") and isinstance(settings, Picture):
         from tercet.models.lgd import Lgd
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from tercet.errors import TercetError, suggest
-from tercet.models.backbone import Backbone, as_frames, as_maps, channels_last
+from tercet.models.backbone import Backbone, as_frames, as_maps, channels_last, to_patches
 from tercet.recipes.settings import Picture, Sound
 
 _ANY_SIZE = ["vision_transformer", "deit", "eva"]  # families that can be told to take any size
@@ -93,3 +93,18 @@ class TimmBackbone(Backbone):
             self._frames(x), indices=level, stop_early=True, intermediates_only=True
         )
         return as_maps(maps[0], x)
+
+    @property
+    def has_attention(self) -> bool:
+        blocks = getattr(self.model, "blocks", None)
+        attention = getattr(blocks[-1], "attn", None) if blocks else None
+        return hasattr(attention, "qkv") and hasattr(attention, "q_norm")
+
+    def attention(self, x: Tensor) -> Tensor:
+        """The last block's, averaged over its heads. Its fused kernel keeps no weights, so they are worked out."""
+        layer, projected = self.model.blocks[-1].attn, []
+        with layer.qkv.register_forward_hook(lambda module, inputs, output: projected.append(output)):
+            grid = self.feature_map(x).shape[2:]
+        q, k, _ = projected[0].unflatten(2, (3, layer.num_heads, -1)).permute(2, 0, 3, 1, 4)
+        weights = (layer.q_norm(q) @ layer.k_norm(k).mT * layer.scale).softmax(3).mean(1)
+        return to_patches(weights, grid[-2] * grid[-1]).reshape(len(x), *grid)

@@ -8,7 +8,7 @@ from tercet.errors import TercetError, suggest
 from tercet.recipes.fields import Count, Natural, Positive, Settings, Share
 from tercet.recipes.loading import HERE, Overrides, merge, overlay, parse_overrides, read_yaml, validate
 from tercet.recipes.methods import Caption, Detect, Pool
-from tercet.recipes.settings import Optimiser, Recipe, Train
+from tercet.recipes.settings import Inputs, Optimiser, Recipe, Train
 
 
 class Propagation(Settings):
@@ -25,7 +25,7 @@ class Evaluation(Settings):
     sound: dict[str, Any] = Field(default_factory=dict)
     pipelines: dict[str, Any] = Field(default_factory=dict)
     pool: dict[Literal["video", "audio"], Pool] = Field(default_factory=dict)
-    windows: Count = 10  # evenly spaced over each file, and averaged
+    windows: Count | None = None  # evenly spaced over each file, and averaged; by default, those that `embed` takes
     per_class: Natural = 0  # use only so many training items of each class, and as many test items; 0 for all
     leaks: Literal["drop", "keep"] = "drop"  # test items that training has seen; "keep" scores a list as published
     crops: Literal[1, 3] = 1
@@ -50,22 +50,22 @@ class Evaluation(Settings):
     captioner: Caption = Caption()
     facet: str | None = None  # whose head to use; by default, the one whose labels are most like the data's
 
-    def applied_to(self, recipe: Recipe) -> Recipe:
-        """The recipe, with the input that this evaluation feeds it."""
-        for key in {*self.picture, *self.sound} & {"backbone", "width", "blocks", "patch", "layout"}:
+    def applied_to(self, inputs: Inputs) -> Inputs:
+        """An encoder's inputs, as this evaluation feeds them."""
+        for key in {*self.picture, *self.sound} & {"backbone", "width", "blocks", "patch", "layout", "hub"}:
             raise TercetError(f"An evaluation can change a model's input, but not its {key}.")
-        tree = recipe.model_dump()
+        tree = inputs.model_dump()
         changes = {part: getattr(self, part) for part in ("picture", "sound") if tree[part]}
-        if recipe.takes_stills and self.picture:  # a picture encoder sees one frame, whatever the preset says
+        if inputs.takes_stills and self.picture:  # a picture encoder sees one frame, whatever the preset says
             changes["picture"] = self.picture | {"frames": 1}
         if tree["picture"]:  # evaluation takes one view of one size
             tree["picture"] |= {"local": None, "augment": tree["picture"]["augment"][:1]}
         if tree["sound"]:
             tree["sound"] |= {"local": None, "more_augment": ()}
         tree["pipelines"] = read_yaml(HERE / "pipelines.yaml") | tree["pipelines"]
-        return validate(Recipe, merge(tree, changes | {"pipelines": self.pipelines}), "the evaluation's settings")
+        return validate(type(inputs), merge(tree, changes | {"pipelines": self.pipelines}), "the evaluation's settings")
 
-    def for_picture_head(self, fed: Recipe, method: Caption | Detect) -> Recipe:
+    def for_picture_head(self, fed: Inputs, method: Caption | Detect) -> Recipe:
         """The recipe that trains a head on the picture encoder, whose input `applied_to` has set."""
         tree: dict[str, Any] = {"name": method.kind, "method": method, "sound": None, "init": None, "seed": self.seed}
         tree |= {"optimiser": self.optimiser, "train": self.train}

@@ -232,6 +232,7 @@ def to_yaml(recipe: Recipe) -> str:
     tree, library = recipe.model_dump(mode="json"), read_yaml(HERE / "pipelines.yaml")
     for name, steps in tree["pipelines"].items():  # steps that were dropped must not come back on loading
         steps |= {step: None for step in library.get(name, ()) if step not in steps}
+    tree = dict.fromkeys(("name", "size", "seed", "method", "init")) | tree  # these come first
     return yaml.safe_dump(tree, sort_keys=False, allow_unicode=True, default_flow_style=None)
 
 

@@ -7,10 +7,11 @@ from pydantic import Field, model_validator
 from tercet.errors import suggest
 from tercet.recipes.fields import Amount, Count, Natural, Positive, Range, Settings, Share
 from tercet.recipes.methods import MethodSettings
-from tercet.recipes.steps import Normalise, Pipeline
+from tercet.recipes.steps import Pipeline
 
 Size = Literal["tiny", "small", "paper"]
 SECTIONS = {"video": "picture", "audio": "sound"}  # of a recipe, by modality; also what users read
+_AFTER_NORMALISE = {"cutout", "flip", "blur", "still_or_motion"}  # the steps that may come there
 
 
 class Local(Settings):
@@ -37,6 +38,10 @@ class Picture(Settings):
     crop_aspect: Range = (3 / 4, 4 / 3)
     local: Local | None = None
     test_crop: float = Field(default=0.875, gt=0, le=1)  # of the short side
+    # How a whole file's window is cut: that square, resized; resized and then cut, as either library rounds; or uncut.
+    framing: Literal["square", "timm", "transformers", "whole"] = "square"
+    stride: Positive | None = None  # seconds of a file that one window stands for; by default, a tenth of it
+    hub: str | None = None  # for an hf/ backbone, its configuration as JSON
     bicubic: bool = False
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     std: tuple[Positive, Positive, Positive] = (0.229, 0.224, 0.225)
@@ -84,6 +89,8 @@ class Sound(Settings):
     high_hz: Positive | None = None  # half the sample rate
     mean: float = -5.3688
     std: Positive = 4.41
+    stride: Positive | None = None  # if set, a file is heard whole, in equal windows of at most so many seconds
+    hub: str | None = None  # for an hf/ backbone, its configuration and its own front end, as JSON
     augment: SoundAugment = SoundAugment()
     more_augment: tuple[SoundAugment, ...] = ()  # further pipelines, which every window goes through too
     local: LocalSound | None = None
@@ -148,27 +155,20 @@ class Pack(Settings):
     crf: int = Field(default=27, ge=1, le=51)  # H.264's quality; lower is finer
 
 
-class Recipe(Settings):
-    name: str
-    size: Size = "paper"
-    seed: int = Field(default=0, ge=0, lt=2**32)
-    method: MethodSettings
-    init: str | None = None  # a run, timm/NAME, or "imagenet" for timm's usual weights of the picture backbone
+class Inputs(Settings):
+    """What an encoder takes, and the pipelines that may augment it."""
+
     picture: Picture | None = None
     sound: Sound | None = None
-    relaxation: Literal["none", "mild", "medium", "mixed", "extreme"] = "mild"  # how two views lie in time
     pipelines: dict[str, Pipeline] = Field(default_factory=dict)
-    optimiser: Optimiser = Optimiser()
-    train: Train = Train()
-    pack: Pack = Pack()
 
     @property
-    def inputs(self) -> dict[str, Picture | Sound]:
+    def by_modality(self) -> dict[str, Picture | Sound]:
         return {modality: getattr(self, section) for modality, section in SECTIONS.items() if getattr(self, section)}
 
     @property
     def modalities(self) -> tuple[str, ...]:
-        return tuple(self.inputs)
+        return tuple(self.by_modality)
 
     @property
     def takes_stills(self) -> bool:
@@ -182,6 +182,28 @@ class Recipe(Settings):
         assert self.sound is not None
         return 1, self.sound.mels, 1 + self.sound.samples // self.sound.hop
 
+    @model_validator(mode="after")
+    def _has_its_pipelines(self) -> Self:
+        for name in self.picture.augment if self.picture else ():
+            if name not in self.pipelines:
+                raise ValueError(f"picture.augment: there is no pipeline '{name}'. {suggest(name, self.pipelines)}")
+            steps = [step.op for step in self.pipelines[name].values()]
+            if "normalise" in steps and set(steps[steps.index("normalise") + 1 :]) - _AFTER_NORMALISE:
+                raise ValueError(f"pipelines.{name}: colour steps must come before normalise")
+        return self
+
+
+class Recipe(Inputs):
+    name: str
+    size: Size = "paper"
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    method: MethodSettings
+    init: str | None = None  # a MODEL, or "imagenet" for timm's usual weights of the picture backbone
+    relaxation: Literal["none", "mild", "medium", "mixed", "extreme"] = "mild"  # how two views lie in time
+    optimiser: Optimiser = Optimiser()
+    train: Train = Train()
+    pack: Pack = Pack()
+
     def with_training(self, **changes: object) -> Recipe:
         return self.model_copy(update={"train": self.train.model_copy(update=changes)})
 
@@ -189,17 +211,6 @@ class Recipe(Settings):
     def _complete(self) -> Self:
         if not self.modalities:
             raise ValueError("a recipe needs `picture`, `sound` or both")
-        for name in self.picture.augment if self.picture else ():
-            if name not in self.pipelines:
-                raise ValueError(f"picture.augment: there is no pipeline '{name}'. {suggest(name, self.pipelines)}")
-            steps = [step.op for step in self.pipelines[name].values()]
-            if Normalise().op in steps and set(steps[steps.index("normalise") + 1 :]) - {
-                "cutout",
-                "flip",
-                "blur",
-                "still_or_motion",
-            }:
-                raise ValueError(f"pipelines.{name}: colour steps must come before normalise")
         if (batch := self.train.batch_size) and (batch % self.train.accumulate or batch < 2 * self.train.accumulate):
             raise ValueError("train.accumulate must split train.batch_size into equal parts of at least 2")
         self.method.check(self.modalities)

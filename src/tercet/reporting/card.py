@@ -3,31 +3,40 @@
 from typing import Any
 
 from tercet import __version__
+from tercet.encoders.encoder import Encoder
 from tercet.recipes.loading import to_yaml
 from tercet.reporting.pages import TEMPLATES
-from tercet.runs.folder import RunFolder
-from tercet.runs.model_file import Model
-from tercet.runs.privacy import without_paths
+from tercet.runs.encoder import TrainedEncoder
+from tercet.runs.folder import RunFolder, folder_of
+from tercet.runs.privacy import LOCAL, without_paths
 from tercet.runtime.storage import markdown_text
 
 
-def model_card(model: Model, run: RunFolder | None, form: str, encoders: dict[str, Any]) -> str:
-    plan = run.read_plan() if run else None
-    result, recipe = (run.read_result(plan) if run and plan else None) or {}, without_paths(model.recipe)
+def _datasets(run: RunFolder | None) -> list[dict[str, Any]]:
+    if run is None or (plan := run.read_plan()) is None:
+        return []
     datasets = []
-    for name in plan.roots if plan else ():
-        assert plan is not None
+    for name in plan.roots:
         items = [item for item in (*plan.items, *plan.for_teachers) if item.facet == name]
         minutes = sum(min(item.end, item.info.duration) - item.start for item in items) / 60
         datasets.append({"facet": name, "files": len({item.path for item in items}), "minutes": minutes})
+    return datasets
+
+
+def model_card(encoder: Encoder, form: str, encoders: dict[str, Any]) -> str:
+    recipe = without_paths(encoder.model.recipe) if isinstance(encoder, TrainedEncoder) else None
+    run = folder_of(encoder)
+    result = run.read_result(plan) if run and (plan := run.read_plan()) else None
     return TEMPLATES.get_template("card.md").render(
         text=markdown_text,
         version=__version__,
+        origin=" and ".join(source if isinstance(source, str) else LOCAL for source in encoder.sources) or LOCAL,
+        inputs=encoder.inputs,
         recipe=recipe,
-        yaml=to_yaml(recipe).replace("\n", "\n    "),
+        yaml=recipe and to_yaml(recipe).replace("\n", "\n    "),
         form=form,
         encoders=encoders,
-        datasets=datasets,
-        verdict=result.get("verdict"),
+        datasets=_datasets(run),
+        verdict=(result or {}).get("verdict"),
         evaluations=run.evaluations() if run else [],
     )

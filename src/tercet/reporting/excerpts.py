@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 from tercet.augment.mel import LogMel
-from tercet.data.items import Item
+from tercet.catalog.items import Item
 from tercet.media.excerpt import Cut, Cutting, cut_out
 from tercet.recipes.settings import Sound
 from tercet.reporting.pages import inline, inline_picture

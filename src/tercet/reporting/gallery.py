@@ -12,12 +12,13 @@ from scipy.sparse import csgraph
 from torch import Tensor
 from torch.nn import functional
 
-from tercet.data.corpus import Corpus, Store
-from tercet.data.items import Item, obstacle
-from tercet.data.loader import Loader
-from tercet.data.views import Windows
-from tercet.inference.calibration import some
-from tercet.inference.features import extract
+from tercet.catalog.items import Item, obstacle
+from tercet.evaluation.calibration import some
+from tercet.inference.engine import Engine
+from tercet.inference.files import extract
+from tercet.inference.stretches import Windows
+from tercet.loading.corpus import Corpus, Store
+from tercet.loading.loader import Loader
 from tercet.recipes.settings import SECTIONS
 from tercet.reporting import charts, sheets
 from tercet.reporting.excerpts import Wanted, excerpts
@@ -61,9 +62,11 @@ def _modality(
 
     items = having(plan.held_out, _POINTS // 2)
     items += having(plan.items, _POINTS - len(items))
-    corpus = Corpus({name: Store(root) for name, root in plan.roots.items()}, items)
+    stores = {name: Store(root) for name, root in plan.roots.items()}
     windows = Windows.of(model.recipe, [modality], 1 if all(item.info.still for item in items) else 2)
-    rows, read, _ = extract({0: (modality, model.method.backbone(modality))}, corpus, windows, device, workers)
+    rows, read, _ = extract(
+        Engine(windows, stores, device, workers), {0: (modality, model.method.backbone(modality))}, items
+    )
     if len(items := list(itertools.compress(items, read.tolist()))) < 3 or not rows[0].isfinite().all():
         return None
     vectors = rows[0][read].mean(1)

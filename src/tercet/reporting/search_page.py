@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from tercet.data.items import Item
+from tercet.catalog.items import Item
 from tercet.reporting.excerpts import Wanted, excerpts
 from tercet.reporting.pages import write_page
 from tercet.runtime.outputs import Output

@@ -7,7 +7,7 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
-from tercet.data.loader import Batch
+from tercet.loading.loader import Batch
 from tercet.recipes.settings import Recipe
 from tercet.runtime.outputs import Output
 

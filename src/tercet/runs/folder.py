@@ -12,7 +12,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from tercet.data.items import Item, Skipped
+from tercet.catalog.items import Item, Skipped
+from tercet.encoders.encoder import Encoder
 from tercet.errors import TercetError
 from tercet.recipes.loading import to_yaml, validate
 from tercet.recipes.settings import Recipe
@@ -180,3 +181,11 @@ class RunFolder:
             if not (kept := path.with_stem(f"{path.stem}-step-{steps}")).exists():
                 with atomic(kept) as scratch:
                     shutil.copyfile(path, scratch)
+
+
+def folder_of(encoder: Encoder) -> RunFolder | None:
+    """The run whose current model it is. Scores do not belong to an earlier model that is kept beside that."""
+    match encoder.sources:
+        case [Path(name=model_file.NAME, parent=folder)]:
+            return RunFolder(folder)
+    return None

@@ -14,7 +14,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from tercet.data.ranges import Ranges
+from tercet.catalog.ranges import Ranges
 from tercet.errors import TercetError, first_line
 from tercet.methods import build_method
 from tercet.methods.base import Method
@@ -35,10 +35,6 @@ class Model:
     trained_on: frozenset[int] = field(default_factory=frozenset)  # files' fingerprints, to spot leaks in testing
     ranges: Ranges = field(default_factory=dict)  # of the deep pictures that it was trained on
     temperatures: dict[str, float] = field(default_factory=dict)  # by facet; they calibrate its probabilities
-
-
-def is_timm(name: str | os.PathLike[str]) -> bool:
-    return os.fspath(name).startswith("timm/") and not Path(name).exists()
 
 
 def check_format(found: object, known: int, path: Path) -> None:

@@ -14,9 +14,13 @@ LANGUAGE_FOLDER = "language"  # beside a model file
 
 
 def _is_local(name: str) -> bool:
-    """As against a name on a hub, or `imagenet`."""
+    """As against a name on a hub."""
     on_a_hub = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name)
     return not name.startswith(LOCAL) and (not on_a_hub or Path(name).exists())
+
+
+def _is_public(model: str) -> bool:
+    return bool(re.fullmatch(r"imagenet|auto|timm/[\w.-]+|hf/[\w.-]+/[\w.@-]+", model)) and not Path(model).exists()
 
 
 def _with_language(recipe: Recipe, name: str) -> Recipe:
@@ -26,7 +30,7 @@ def _with_language(recipe: Recipe, name: str) -> Recipe:
 
 
 def without_paths(recipe: Recipe) -> Recipe:
-    if recipe.init and recipe.init != "imagenet" and (_is_local(recipe.init) or not recipe.init.startswith("timm/")):
+    if recipe.init and not all(map(_is_public, recipe.init.split("+"))):
         recipe = recipe.model_copy(update={"init": LOCAL})
     if isinstance(recipe.method, Faceted) and _is_local(name := recipe.method.language.model):
         token = places.remember(Path(name).expanduser().absolute())

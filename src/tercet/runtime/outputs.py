@@ -52,9 +52,9 @@ class Output:
             scratch.write_text(text, encoding="utf-8", errors="replace", newline="")  # file names need not be UTF-8
 
 
-def place_of(source: Path, output: Path) -> str:
+def place_of(source: Path | str, output: Path) -> str:
     """How a job names one of its inputs: the same wherever the two are moved together."""
-    return way_to(source, output.parent) or str(source)
+    return (isinstance(source, Path) and way_to(source, output.parent)) or str(source)
 
 
 def _content(path: Path) -> str:

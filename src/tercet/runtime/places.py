@@ -3,7 +3,8 @@
 import os
 from pathlib import Path
 
-from tercet.runtime.storage import cache_folder, digest, write_text
+from tercet.runtime import cache
+from tercet.runtime.storage import digest, write_text
 
 
 def relative_name(path: str) -> str:
@@ -24,7 +25,7 @@ def way_to(target: Path, start: Path) -> str | None:
 def remember(path: Path) -> str:
     """A token for the path, which means something only to this user's cache."""
     token = digest(os.fspath(path))
-    write_text(cache_folder("places") / token, os.fsencode(path).hex())
+    write_text(cache.folder("places") / token, os.fsencode(path).hex())
     return token
 
 
@@ -32,6 +33,6 @@ def recall(token: str) -> Path | None:
     if not token.isalnum():  # it comes from a file
         return None
     try:
-        return Path(os.fsdecode(bytes.fromhex((cache_folder("places") / token).read_text())))
+        return Path(os.fsdecode(bytes.fromhex((cache.folder("places") / token).read_text())))
     except OSError, ValueError:
         return None

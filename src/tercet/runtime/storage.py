@@ -1,4 +1,4 @@
-"""Writing files so that a crash leaves the old one or the new one, and the place for caches."""
+"""Writing files so that a crash leaves the old one or the new one."""
 
 import csv
 import errno
@@ -10,8 +10,6 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-
-import platformdirs
 
 from tercet.errors import TercetError
 
@@ -32,20 +30,29 @@ def explaining_full_disk(path: Path | str) -> Iterator[None]:
         ) from error
 
 
+def unfinished(path: Path) -> Path:
+    """A scratch path beside it."""
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{UNFINISHED}")
+
+
+def commit(scratch: Path, path: Path) -> None:
+    """Once the scratch file is safely on disk, it takes the place of `path`."""
+    with scratch.open("rb+") as file:
+        os.fsync(file.fileno())
+    scratch.replace(path)
+
+
 @contextmanager
 def atomic(path: Path, checked: bool = False) -> Iterator[Path]:
-    """Yield a scratch path, which takes the place of `path` once it is safely on disk.
-
-    A cache that is `checked` for damage when it is read need not wait for the disk.
-    """
-    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{UNFINISHED}")
+    """Yield a scratch path, and commit it. A cache that is `checked` when it is read need not wait for the disk."""
+    scratch = unfinished(path)
     try:
         with explaining_full_disk(path):
             yield scratch
-            if not checked:
-                with scratch.open("rb+") as file:
-                    os.fsync(file.fileno())
-            scratch.replace(path)
+            if checked:
+                scratch.replace(path)
+            else:
+                commit(scratch, path)
     finally:
         scratch.unlink(missing_ok=True)
 
@@ -75,13 +82,6 @@ def csv_text(rows: Sequence[Mapping[str, object]]) -> str:
     text = io.StringIO()
     csv.writer(text).writerows([inert(cell) for cell in line] for line in table)
     return text.getvalue()
-
-
-def cache_folder(kind: str) -> Path:
-    """The folder for one kind of cache. It holds copies of footage, so only its owner may enter."""
-    root = Path(os.environ.get("TERCET_CACHE") or platformdirs.user_cache_dir("tercet")).expanduser()
-    (root / kind).mkdir(mode=0o700, parents=True, exist_ok=True)
-    return (root / kind).resolve()
 
 
 def digest(*parts: object) -> str:

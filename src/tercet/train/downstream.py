@@ -7,19 +7,20 @@ from pathlib import Path
 
 import torch
 
-from tercet.data.corpus import Corpus
-from tercet.data.items import Item
-from tercet.data.loader import Loader
-from tercet.data.packing import pack_if_it_pays
-from tercet.data.ranges import ranges_of
+from tercet.catalog.items import Item
+from tercet.catalog.ranges import ranges_of
+from tercet.encoders.encoder import Encoder
 from tercet.errors import TercetError
+from tercet.loading.corpus import Corpus
+from tercet.loading.loader import Loader
 from tercet.methods import build_method
+from tercet.packing.building import pack_if_it_pays
 from tercet.recipes.settings import Recipe
 from tercet.runs.folder import Plan, RunFolder
 from tercet.runs.model_file import Model
+from tercet.runtime import cache
 from tercet.runtime.console import say
 from tercet.runtime.hardware import loader_workers
-from tercet.runtime.storage import cache_folder, digest
 from tercet.train.loop import fit
 from tercet.train.resuming import carry_on
 from tercet.train.sizing import FeedMaker, make_choices, planned_samples, steps_per_epoch
@@ -31,7 +32,7 @@ def _is_same(stored: Item, now: Item) -> bool:
 
 
 def train_from(
-    start: Callable[[], Model] | None,
+    start: Callable[[], Encoder] | None,
     requested: Recipe,
     root: Path,
     items: list[Item],
@@ -44,7 +45,7 @@ def train_from(
     `prepare` is told whether the run reads from a pack, or None for a new run, and says whether it does.
     """
     facts = [(item.path, item.labels, item.fingerprint, item.reading, item.start, item.end) for item in items]
-    run, roots = RunFolder(out or cache_folder("heads") / digest(requested, facts)), {items[0].facet: root}
+    run, roots = RunFolder(out or cache.entry("heads", requested, facts)), {items[0].facet: root}
     with run.claimed(wait=out is None):
         if plan := run.read_plan():
             if len(plan.items) != len(items) or not all(map(_is_same, plan.items, items, strict=True)):
@@ -64,14 +65,14 @@ def train_from(
         if earlier := start and start():
             model.trained_on |= earlier.trained_on
             for modality in recipe.modalities:
-                model.method.backbone(modality).load_state_dict(earlier.method.backbone(modality).state_dict())
+                model.method.backbone(modality).load_state_dict(earlier.backbone(modality).state_dict())
         last = fit(model, feed(recipe), steps_per_epoch(recipe, len(items)), run, device)
         run.write_result({"steps": recipe.train.steps, "seconds": last["seconds"], "loss": last["loss"]})
         return model
 
 
 def train_classifier(
-    start: Callable[[], Model] | None,
+    start: Callable[[], Encoder] | None,
     requested: Recipe,
     root: Path,
     items: list[Item],

@@ -7,7 +7,7 @@ from typing import Protocol
 
 import torch
 
-from tercet.data.loader import Batch
+from tercet.loading.loader import Batch
 from tercet.runtime.hardware import thread_pool
 
 _FEW_THREADS = 4

@@ -3,9 +3,9 @@
 import dataclasses
 from pathlib import Path
 
-from tercet.data.items import Item, usable
-from tercet.data.ranges import ranges_of
-from tercet.data.scanning import scan
+from tercet.catalog.items import Item, usable
+from tercet.catalog.ranges import ranges_of
+from tercet.catalog.scanning import scan
 from tercet.errors import TercetError
 from tercet.recipes.loading import differences
 from tercet.recipes.settings import Recipe
@@ -14,7 +14,8 @@ from tercet.runtime.console import say
 from tercet.train.sizing import count_steps
 
 _LENGTH = {"train.steps", "train.epochs", "train.minutes", "train.step_range"}
-_HARMLESS = {"name", "train.log_every", "train.save_every", "train.deduplicate"}  # the last only chose the files
+# These change no step. The last three only chose the files, or say how the finished model is to read one.
+_HARMLESS = {"name", "train.log_every", "train.save_every", "train.deduplicate", "picture.framing", "picture.stride"}
 
 
 def carry_on(run: RunFolder, plan: Plan, requested: Recipe, roots: dict[str, Path], workers: int | None) -> Plan:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from tercet.data.loader import Batch
+from tercet.loading.loader import Batch
 from tercet.methods import build_method
 from tercet.methods.base import Clock, Method, Output
 from tercet.models.gradients import ProductGradients, gains_from_products

@@ -1,0 +1,1 @@
+"""Files, their labels and layouts, their duplicates, and the splits."""

@@ -1,1 +1,0 @@
-"""From a folder to batches: catalog, pack, time sampling and loading."""

@@ -1,0 +1,1 @@
+"""From items to views and batches."""
