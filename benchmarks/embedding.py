@@ -42,7 +42,7 @@ def with_torchcodec(folder: Path):
     from torchcodec.decoders import VideoDecoder
     from torchvision.transforms import v2
 
-    picture = tercet.load(MODEL, "cpu").recipe.picture
+    picture = tercet.load(MODEL, "cpu").inputs.picture
     resize = [v2.Resize(round(picture.size / picture.test_crop)), v2.CenterCrop(picture.size)]
     prepare = v2.Compose([*resize, v2.ToDtype(torch.float32, scale=True), v2.Normalize(picture.mean, picture.std)])
 

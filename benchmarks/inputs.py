@@ -15,6 +15,12 @@ _CODECS = {
     "short-gops": "-vf scale=1280:720 -c:v libx264 -preset superfast -g 30",
     "1080p-hevc": "-vf scale=1920:1080 -c:v libx265 -preset ultrafast -x265-params log-level=error",
 }
+# A film is these scenes one after another, five times over. Its keyframes take no notice of the cuts.
+SCENES = [
+    min(folder.iterdir()) for folder in sorted((DATA / "video/originals/kinetics400").iterdir()) if folder.is_dir()
+]
+SCENE_SECONDS = 7
+_FILMS = {"film-720p": (720, 250), "film-1080p": (1080, 60)}  # frames between keyframes: x264's default, and a camera's
 
 
 def ffmpeg(*arguments: object) -> None:
@@ -22,8 +28,8 @@ def ffmpeg(*arguments: object) -> None:
 
 
 def made(name: str) -> Path:
-    """720p (long GOPs), short-gops (as phones make them), 1080p-hevc, hours-N, photos (12 megapixels), or
-    copies-N and seconds-N (of UCF101's clips).
+    """720p (long GOPs), short-gops (as phones make them), 1080p-hevc, film-720p, film-1080p, hours-N,
+    photos (12 megapixels), or copies-N and seconds-N (of UCF101's clips).
     """
     if (folder := FOLDER / name).is_dir():
         return folder
@@ -36,6 +42,14 @@ def made(name: str) -> Path:
                 once = (scratch / source.name).rename(scratch / "once.mp4")
                 ffmpeg("-stream_loop", 3, "-i", once, "-c", "copy", scratch / source.name)
                 once.unlink()
+    elif name in _FILMS:
+        height, gop = _FILMS[name]
+        sources = [argument for scene in SCENES for argument in ("-t", SCENE_SECONDS, "-i", scene)]
+        sized = [f"[{n}:v]fps=30,scale={height * 16 // 9}:{height},setsar=1[v{n}];" for n in range(len(SCENES))]
+        joined = "".join([*sized, *(f"[v{n}]" for n in range(len(SCENES))), f"concat=n={len(SCENES)}"])
+        coding = f"-c:v libx264 -preset superfast -g {gop} -sc_threshold 0".split()
+        ffmpeg(*sources, "-filter_complex", joined, *coding, FOLDER / "once.mp4")
+        ffmpeg("-stream_loop", 4, "-i", FOLDER / "once.mp4", "-c", "copy", scratch / "film.mp4")
     elif kind == "hours":
         clip = min((DATA / "video/ucf101/train/BandMarching").iterdir())
         ffmpeg("-stream_loop", -1, "-i", clip, "-t", 3600 * float(number), "-c", "copy", scratch / "long.mp4")

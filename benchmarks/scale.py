@@ -14,10 +14,10 @@ from pathlib import Path
 import psutil
 from common import DATA, TERCET, measure
 from inputs import made
-from tercet.data import scanning
 
+from tercet.catalog import scanning
 from tercet.media.probe import probe
-from tercet.runtime.storage import cache_folder, digest
+from tercet.runtime import cache
 
 BRIEF = ("--size=tiny", "--batch-size=8", "--no-report", "--set=train.hold_out=0")
 
@@ -34,7 +34,7 @@ def link_catalog(root: Path, count: int) -> None:
             os.link(first, f"{root}/{name}")
         stamp = scanning.stamp_of(first)
         known |= {name: (stamp, hash(name) % 2**56, infos[hash(name) % 1000]) for name in names}
-    scanning._remember(cache_folder("scans") / f"{digest(scanning._VERSION, os.fspath(root))}.json", known)
+    scanning._remember(cache.entry("scans", scanning._VERSION, os.fspath(root), suffix=".json"), known)
 
 
 def start_up(work: Path, count: int) -> None:

@@ -8,12 +8,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import hub_models
 import pytest
 import typer.main
 from typer.testing import CliRunner
 
 import tercet
 from tercet.cli.commands import app
+from tercet.encoders import auto
 from tercet.recipes.loading import load_recipe
 from tercet.studies.design import load_design
 
@@ -68,18 +70,24 @@ def test_the_python_examples_run_as_one_unguarded_script(scenes, tmp_path):
     (tmp_path / "footage").symlink_to(scenes)
     for name in ("a.mp4", "b.mp4", "walk.mov"):
         shutil.copy(scenes / "val/fan/fan-005.mp4", tmp_path / name)
-    [training], [reading], [table] = (
-        blocks(ROOT / f"docs/{name}.md", "python") for name in ("training", "media", "using")
+    [training], [reading], [table], [own] = (
+        blocks(ROOT / f"docs/{name}.md", "python") for name in ("training", "media", "using", "models")
     )
     training = training.replace('size="tiny"', 'size="tiny", steps=2') + "    break\n"
     embedding = "tercet.embed('runs/first', 'footage', 'footage.parquet')\n"
-    script = f"print('began')\n{training}{reading}{embedding}{table}print(vectors.shape[0], len(clip.audio))"
+    script = f"print('began')\n{training}{own}{reading}{embedding}{table}print(vectors.shape[0], len(clip.audio))"
     (tmp_path / "script.py").write_text(script)
     done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout == "began\n42 16000\n", done.stderr
 
 
 def test_the_guide_runs(scenes, tmp_path, monkeypatch):
+    """`auto` gets tiny models."""
+    models = {
+        "video": hub_models.save("siglip", tmp_path / "seen"),
+        "audio": hub_models.save("whisper", tmp_path / "heard"),
+    }
+    monkeypatch.setattr(auto, "CHOICES", {modality: {folder: "none"} for modality, folder in models.items()})
     monkeypatch.chdir(tmp_path)
     Path("footage").symlink_to(scenes)
     shutil.copy(scenes / "val/fan/fan-005.mp4", "clip.mp4")

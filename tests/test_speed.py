@@ -1,6 +1,5 @@
 """What is there for speed alone must change no result."""
 
-import copy
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -19,57 +18,11 @@ from tercet.inference import engine
 from tercet.inference.files import extract
 from tercet.inference.stretches import Windows
 from tercet.methods import build_method
-from tercet.models import gradients, passes
+from tercet.models.folding import folded
 from tercet.models.registry import build_backbone
 from tercet.recipes.loading import load_recipe
 from tercet.recipes.settings import Picture
 from tercet.train import step
-
-
-@pytest.mark.parametrize(
-    ("options", "wide"),
-    [
-        ({"kernel_size": 1}, True),
-        ({"kernel_size": 1, "stride": 2}, True),
-        ({"kernel_size": 3, "padding": 1}, True),
-        ({"kernel_size": (3, 1), "stride": (2, 1), "padding": (1, 0)}, True),
-        ({"kernel_size": (3, 1), "padding": (1, 0)}, True),
-        ({"kernel_size": (2, 3), "stride": (1, 3), "padding": (0, 2)}, True),
-        ({"kernel_size": 3, "padding": "same"}, False),
-        ({"kernel_size": 3, "dilation": 2}, False),
-        ({"kernel_size": 3, "groups": 2}, False),
-        ({"kernel_size": 3, "bias": True}, False),
-    ],
-)
-def test_product_gradients_are_pytorchs(monkeypatch, options, wide):
-    monkeypatch.setattr(gradients, "_WIDE", 1)
-    monkeypatch.setattr(gradients, "_ROWS", 100)
-    layer = nn.Conv2d(4, 6, **{"bias": False} | options).double()
-    x = torch.randn(7, 4, 9, 8, dtype=torch.float64, requires_grad=True)
-    with gradients.ProductGradients():
-        ours = layer(x)
-    assert (ours.grad_fn.name() == "_ConvolutionBackward") == wide
-    slopes, inputs = torch.randn_like(ours), [x, layer.weight]
-    assert_close(*([y, *torch.autograd.grad(y, inputs, slopes)] for y in (ours.relu_(), layer(x).relu())))
-
-
-@pytest.mark.parametrize("name", ["motion-convnet", "r2plus1d", "lgd/resnet18", "timm/mobilenetv3_small_050"])
-def test_one_pass_for_all_views_is_a_pass_for_each(name):
-    torch.manual_seed(0)
-    ours = build_backbone(Picture(backbone=name, width=8, frames=4))
-    kind = torch.float32 if name == "motion-convnet" else torch.float64  # its whitening is in fp32
-    theirs, views = copy.deepcopy(ours.to(kind)), torch.randn(3, 4, 3, 4, 32, 32, dtype=kind)
-    calls = []
-    ours.register_forward_hook(lambda *_: calls.append(1))
-    outputs = passes.per_view(ours, views), torch.stack([theirs(view) for view in views])
-    slopes = torch.randn_like(outputs[0])
-    for output in outputs:
-        output.backward(slopes)
-    states = [[*each.buffers(), *(weight.grad for weight in each.parameters())] for each in (ours, theirs)]
-    close = {"atol": 1e-3, "rtol": 1e-3} if kind == torch.float32 else {}
-    assert_close([outputs[0], *states[0]], [outputs[1], *states[1]], **close)
-    assert len(calls) == 1
-    assert_close(ours(views[0]), theirs(views[0]), **close)  # the norms are themselves again
 
 
 @pytest.fixture
@@ -124,9 +77,6 @@ def test_compiling_covers_the_networks_and_ends_with_the_training(
         return lambda *given: mine.append(given) or forward(*given)
 
     monkeypatch.setattr(torch, "compile", compiler)
-    # These two round otherwise, and are only used uncompiled.
-    monkeypatch.setattr(step, "gains_from_products", lambda method: False)
-    monkeypatch.setattr(passes, "_SMALL", 10_000)
     options = {
         "crisscross": QUICK | {"data": scenes, "set": {}},
         "byol": QUICK | {"data": pictures, "set": {}},
@@ -147,3 +97,17 @@ tercet.embed, tercet.search, tercet.tag, tercet.evaluate, tercet.pack, tercet.pr
 print({"torchvision", "timm", "torch._dynamo", "scipy", "matplotlib", "transformers"} & set(sys.modules))
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "folds"), [("resnet10t", True), ("mobilenetv3_small_050", True), ("densenet121", False)]
+)
+def test_folding_batch_norm_changes_nothing(name, folds):
+    torch.manual_seed(0)
+    backbone, x = build_backbone(Picture(backbone=f"timm/{name}")), torch.randn(4, 3, 1, 64, 64)
+    for weight in backbone.parameters():
+        weight.data += 0.05 * torch.randn_like(weight)
+    backbone(x)
+    faster = folded(backbone.eval(), x[:1])
+    assert_close(faster(x), backbone(x), atol=1e-3, rtol=1e-3)
+    assert not folds or not any(isinstance(module, nn.BatchNorm2d) for module in faster.modules())

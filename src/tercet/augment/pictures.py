@@ -13,7 +13,6 @@ from tercet.augment import colour, policies, spatial, tone
 from tercet.augment.stages import Operation, Stage, chunks, run
 from tercet.recipes import steps
 from tercet.recipes.settings import Picture
-from tercet.runtime.hardware import large_empty
 
 
 class PicturePipeline:
@@ -28,7 +27,7 @@ class PicturePipeline:
 
     def __call__(self, clips: Tensor, rng: Generator, total: int | None = None, first: int = 0) -> Tensor:
         """uint8 [B, 3, T, H, W] to float. The clips are those from `first` on, in a batch of `total`."""
-        out = large_empty(clips.shape, clips.device)
+        out = torch.empty(clips.shape, device=clips.device)
         for part, x in self.in_parts(clips, rng, total, first):
             out[part] = x
         return out

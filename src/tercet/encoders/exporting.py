@@ -78,11 +78,14 @@ def write_onnx(encoder: Encoder, modality: str, path: Path) -> dict[str, Any]:
     finally:
         logging.disable(level)
     assert program is not None
-    for node in program.model.graph.all_nodes():
+    graph = program.model.graph
+    values = list(graph.initializers.values())
+    for node in graph.all_nodes():
         node.metadata_props.clear()  # these hold stack traces, with the paths of this machine
-        for value in node.outputs:  # an nn.Embedding's result is called "embedding" too
-            if value.name in exported.names and not value.is_graph_output():
-                value.name = f"inner_{value.name}"
+        values += node.outputs
+    for value in values:  # an nn.Embedding's result is called "embedding" too
+        if value.name in exported.names and not value.is_graph_output():
+            value.name = f"inner_{value.name}"
     program.save(path, external_data=False)
     session, gaps = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"]), []
     for _, x in (_example(encoder, modality, batch) for batch in (1, 3)):

@@ -12,7 +12,9 @@ from tercet.encoders.fetching import fetching
 from tercet.encoders.labels import Labels
 from tercet.encoders.untrained import Untrained
 from tercet.errors import TercetError
+from tercet.inference.engine import Network
 from tercet.models.backbone import as_frames
+from tercet.models.folding import folded
 from tercet.models.timm_backbone import TimmBackbone, pretrained_config
 from tercet.recipes.settings import Picture, Sound
 from tercet.runtime.storage import digest
@@ -42,6 +44,7 @@ class TimmEncoder(Encoder):
             "mean": config.mean,
             "std": config.std,
         }
+        self._folded: dict[str, nn.Module] = {}
         self.inputs = inputs_of(name, picture, {"backbone": name})
 
     @cached_property
@@ -61,6 +64,12 @@ class TimmEncoder(Encoder):
 
     def load_tower(self, modality: str) -> nn.Module:
         return trained_backbone(self.name, self.inputs.by_modality[modality])
+
+    def network(self, modality: str, *spaces: str) -> Network:
+        if modality not in self._folded:
+            example = torch.rand(1, *self.inputs.input_shape(modality), generator=torch.Generator().manual_seed(0))
+            self._folded[modality] = folded(self.backbone(modality), example.to(self.device))
+        return self.at_best_precision(modality, self._folded[modality])
 
     def untrained(self) -> Encoder:
         return Untrained(self)

@@ -15,8 +15,6 @@ class _PoolAndRelu(nn.MaxPool2d):
 
 
 class Block(nn.Module):
-    foldable = (("spatial1", "norms.0"), ("temporal1", "norms.1"), ("spatial2", "norms.2"))
-
     def __init__(self, inputs: int, width: int, stride: int) -> None:
         super().__init__()
         self.spatial1 = FlatConv3d(inputs, width, (1, 3, 3), (1, stride, stride), (0, 1, 1), bias=False)

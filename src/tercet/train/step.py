@@ -12,7 +12,6 @@ from torch.nn.parallel import DistributedDataParallel
 from tercet.loading.loader import Batch
 from tercet.methods import build_method
 from tercet.methods.base import Clock, Method, Output
-from tercet.models.gradients import ProductGradients, gains_from_products
 from tercet.models.safeguards import widen_narrow_maps
 from tercet.models.sharing import SharedNorms
 from tercet.recipes.settings import Recipe
@@ -34,8 +33,6 @@ class Stepper:
         self.optimiser = Optimiser(method, recipe.optimiser, recipe.train.batch_size or 1)
         self.rate = 0.0
         self.skipped = self.skipped_in_a_row = torch.zeros((), device=device)  # steps with a NaN
-        plain = device.type == "cpu" and recipe.train.precision != "bf16" and not recipe.train.compile
-        self._products = plain and gains_from_products(method)
         self._forward: nn.Module = method
         if ranks.count() > 1:  # buffers stay equal by themselves, since batch norm is synchronised
             self._forward = DistributedDataParallel(
@@ -67,11 +64,7 @@ class Stepper:
         """Forward and backward. Only the batch's last part exchanges gradients."""
         train, shared = self._recipe.train, self._forward is not self.method
         with self._forward.no_sync() if shared and not last else nullcontext():  # type: ignore[operator]
-            with (
-                autocast(self._device, train.precision),
-                SharedNorms() if shared else nullcontext(),
-                ProductGradients() if self._products else nullcontext(),
-            ):
+            with autocast(self._device, train.precision), SharedNorms() if shared else nullcontext():
                 output: Output = self._forward(batch)
             (output.loss / train.accumulate).backward()
         return output
