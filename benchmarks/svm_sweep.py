@@ -14,16 +14,16 @@ import torch
 from common import DATA
 from sklearn.svm import LinearSVC
 from sklearn.utils.parallel import Parallel, delayed
-from tercet.inference.features import extract
-from tercet.runs.pretrained import timm_model, timm_recipe
 
+import tercet
 from tercet.catalog.opening import open_catalog
 from tercet.catalog.scanning import scan
 from tercet.evaluation.solver import Design, SquaredHinge, solve
-from tercet.loading.corpus import Corpus
-from tercet.loading.views import Windows
+from tercet.inference.engine import Engine
+from tercet.inference.files import extract
+from tercet.inference.stretches import Windows
 from tercet.recipes.evaluation import load_evaluation
-from tercet.recipes.loading import load_recipe, without
+from tercet.recipes.loading import load_recipe
 from tercet.runtime.pool import cores
 
 CLASSES, CROPS = 50, 120
@@ -33,17 +33,13 @@ STORED = Path(tempfile.gettempdir()) / "tercet-benchmark-features.npy"
 
 def features() -> np.ndarray:
     if not STORED.exists():
-        model = timm_model(without(timm_recipe("timm/resnet50.a1_in1k"), "sound"))
+        encoder = tercet.load("timm/resnet50.a1_in1k", "cpu")
         catalog = open_catalog(DATA / "image/imagenet-fullsize")
         pipeline = load_recipe("crisscross", "paper").pipelines["crisscross"]
-        assert model.recipe.picture is not None
-        plan = Windows(
-            model.recipe.picture.model_copy(update={"size": 96}), None, CROPS, random=True, pipeline=pipeline
-        )
-        corpus = Corpus(catalog.root, [item._replace(end=0) for item in scan(catalog.root, catalog.items[:CLASSES])])
-        rows = extract(
-            {0: ("video", model.method.eval().backbone("video"))}, corpus, plan, torch.device("cpu"), 0
-        ).rows[0]
+        picture = encoder.inputs.picture.model_copy(update={"size": 96})
+        engine = Engine(Windows(picture, None, CROPS, random=True, pipeline=pipeline), catalog.root, encoder.device, 0)
+        items = scan(catalog.root, catalog.items[:CLASSES])
+        rows = extract(engine, {0: ("video", encoder.backbone())}, items).rows[0]
         np.save(STORED, rows.flatten(0, 1).numpy())
     return np.load(STORED)
 

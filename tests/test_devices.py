@@ -1,5 +1,6 @@
 """The training step on other devices. The meta device has no values, so it also fails on any wait for one."""
 
+import hub_models
 import numpy as np
 import pytest
 import torch
@@ -124,3 +125,10 @@ def test_a_gpu_finds_tags_and_explains_as_the_cpu_does(joint_run, scenes, tmp_pa
         found[device] = [row["score"] for row in hits + words + tags], np.asarray(Image.open(picture), float)
     assert found["cuda"][0] == pytest.approx(found["cpu"][0], abs=0.01)
     assert np.abs(found["cuda"][1] - found["cpu"][1]).mean() < 1
+
+
+@needs_cuda
+@pytest.mark.parametrize("family", ["siglip", "clip", "dinov2", "videomae", "vjepa2", "whisper", "ast", "clap"])
+def test_a_gpu_gives_the_cpus_embeddings_for_a_download(family, scenes, tmp_path):
+    folder, paths = hub_models.save(family, tmp_path), sorted(scenes.rglob("*.mp4"))[:4]
+    assert torch.cosine_similarity(*(tercet.load(folder, name).embed(paths) for name in ("cuda", "cpu"))).min() > 0.99

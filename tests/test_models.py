@@ -71,6 +71,16 @@ def test_a_pair_has_each_sides_rows_and_moves_with_its_index(hub, run, scenes, t
         tercet.load(f"{hub['whisper']}+{hub['clip']}")
 
 
+def test_words_look_among_the_rows_that_there_are_and_name_the_others(hub, scenes, tmp_path):
+    model, index = f"{hub['clip']}+{hub['clap']}", tmp_path / "e.parquet"
+    write_media(tmp_path / "d/a.wav", sound=tone(1))
+    tercet.embed(model, tmp_path / "d", index, workers=0)
+    assert [tercet.search(index, "a hum")[key] for key in ("modality", "not_searched")] == ["audio", None]
+    shutil.copy(scenes / "val/fan/fan-005.mp4", tmp_path / "d")
+    tercet.embed(model, tmp_path / "d", index, workers=0)
+    assert "--modality audio" in cli("search", index, "a hum").stdout
+
+
 @pytest.mark.parametrize(("family", "protocol"), [("vit", "logistic"), ("whisper", "svm"), ("whisper", "linear")])
 def test_a_classifier_on_a_download_stands_alone(hub, family, protocol, scenes, tmp_path):
     model = shutil.copytree(hub[family], tmp_path / "private-model")
@@ -99,10 +109,23 @@ def test_a_model_that_reads_words_can_teach(hub, facets, language, tmp_path):
     tercet.pretrain(out=tmp_path / "run", facet=facets, teacher=teachers, **options)
     logged = json.loads((tmp_path / "run/metrics.jsonl").read_text().splitlines()[-1])
     assert logged["inter_facet_video"] > 0
+    for other, message in (("nowhere", "no model at"), (hub["siglip"], "has changed")):
+        with pytest.raises(TercetError, match=message):
+            tercet.pretrain(
+                out=tmp_path / "run", facet=facets, teacher=dict.fromkeys(facets, other), **options | {"steps": 3}
+            )
+    assert tercet.pretrain(out=tmp_path / "run", facet=facets, teacher=teachers, **options)["steps"] == 2
 
 
 @pytest.mark.parametrize(
-    ("family", "kind"), [("siglip", "attention"), ("clip", "attention"), ("ast", "attention"), ("whisper", "features")]
+    ("family", "kind"),
+    [
+        ("siglip", "attention"),
+        ("clip", "attention"),
+        ("ast", "attention"),
+        ("whisper", "features"),
+        ("clap", "features"),
+    ],
 )
 def test_explain(hub, family, kind, scenes, tmp_path):
     assert tercet.explain(hub[family], scenes / "val/fan/fan-005.mp4", tmp_path / "heat.png")["kind"] == kind
@@ -250,7 +273,7 @@ def test_bf16_is_used_only_where_the_answers_stay_the_same(layer, expected, pict
 
 def test_the_cache_drops_what_was_used_longest_ago_and_nothing_that_is_not_its_own(cache, run, tmp_path, monkeypatch):
     tercet.embed(run, write_media(tmp_path / "a.wav", sound=tone(1)), tmp_path / "e.parquet")
-    (theirs := store.folder("features") / "thesis.npy").write_bytes(bytes(5_000_000))
+    (theirs := store.folder("features") / "d41d8cd98f00b204e9800998ecf8427e.npy").write_bytes(bytes(5_000_000))
     for days in (3, 2, 1, 0):
         store.array("features", days, lambda: np.zeros(125_000))
     paths = [store.entry("features", days, suffix=".npy") for days in range(4)]

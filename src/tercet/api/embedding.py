@@ -26,10 +26,10 @@ from tercet.index.model import model_of, sources_of
 from tercet.index.updating import Update, rooting
 from tercet.index.writing import IndexWriter
 from tercet.inference.engine import Engine
-from tercet.inference.stretches import Grid, Stretch, tracks, wanted_modalities, why_not
+from tercet.inference.stretches import Grid, Stretch, held_by, tracks, wanted_modalities, why_not
 from tercet.runs.opening import ModelLike, is_auto, open_encoder
 from tercet.runtime import cache, ranks
-from tercet.runtime.console import progress
+from tercet.runtime.console import progress, say
 from tercet.runtime.hardware import pick_device
 
 _SHORTEST_WINDOW = 0.04  # seconds, a frame
@@ -63,13 +63,16 @@ def embed(
         before = ranks.first(lambda: read_about(path) if path.exists() else {})
 
         # The model, and the files that it can read. An index keeps what `auto` chose for it.
-        if is_auto(run) and before.get("auto"):
+        if is_auto(run) and before.get("auto") and modality is None:
             encoder = model_of(path, before, where)
         else:
             encoder = open_encoder(run, where, lambda: wanted_modalities(modality, scanned))
         ranges = {**encoder.ranges, **before.get("ranges", {})}
         found = scanned(ranges=ranges)
-        modalities = encoder.pick_all(modality, found)
+        is_same = modality is None and before.get("model") == encoder.identity
+        modalities = before["modalities"] if is_same else encoder.pick_all(modality, found)
+        if is_same and (others := [item for item in found if held_by([item]) and not tracks(item, modalities)]):
+            say(f"This index is of {modalities[0]} alone. For files such as {others[0].path}, give --out a new file.")
         skipped = {item.path: why_not(item, modalities) for item in found if not tracks(item, modalities)}
         if not (items := [item for item in found if item.path not in skipped]):
             raise TercetError(f"Nothing in {data} can be embedded: {causes([Skipped(*s) for s in skipped.items()])}.")

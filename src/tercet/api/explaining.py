@@ -12,19 +12,21 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
+from torch import Tensor
 
 from tercet.api.arguments import PathLike, new_file
+from tercet.augment.mel import LogMel
 from tercet.catalog.items import Item
 from tercet.catalog.opening import existing
 from tercet.catalog.scanning import scan
-from tercet.encoders.encoder import Encoder
 from tercet.errors import MediaError, TercetError
 from tercet.inference.engine import Engine
-from tercet.inference.stretches import tracks, wanted_modalities, why_not
+from tercet.inference.stretches import Windows, tracks, wanted_modalities, why_not
 from tercet.loading.crops import uncut_size
 from tercet.media.render import Box, Shot
 from tercet.media.source import Source, open_source
 from tercet.media.writing import write_clip
+from tercet.recipes.settings import Sound
 from tercet.reporting import sheets
 from tercet.reporting.heat import Heat, heats, kind_for
 from tercet.runs.opening import ModelLike, open_encoder
@@ -65,14 +67,21 @@ def explain(
     item = item._replace(start=start, end=min(start + seconds, item.info.duration))
     kind, length = kind_for(encoder, name, bool(item.info.sound_end), kind), item.end - item.start
     count = 1 if item.info.still else math.ceil(length * _WINDOWS_PER_SECOND) if moving else _COLUMNS
-    inputs = _inputs(encoder, item, [name, "audio"] if kind == "sound" else [name], count)
+    plan = encoder.windows([name, "audio"] if kind == "sound" else [name], count)
+    if name == "audio" and plan.sound and plan.sound.hub:  # its windows are long, and may be of any length
+        count = min(math.ceil(length / plan.sound.seconds), count)
+        sound = plan.sound.model_copy(update={"seconds": max(min(length / count, plan.sound.seconds), 0.1)})
+        plan = dataclasses.replace(plan, count=count, sound=sound)
+    decoded, inputs = _inputs(plan, item, encoder.device)
     found = heats(encoder, kind, name, inputs)
+    if name == "audio" and plan.sound and plan.sound.hub:
+        inputs["audio"], found = _without_padding(plan.sound, decoded, inputs["audio"], found)
 
     with open_source(source_path, item.info) as source:
         if moving:
-            sound = source.sound(round(start * 16000), round(length * 16000), 16000) if item.info.has_track else None
+            wave = source.sound(round(start * 16000), round(length * 16000), 16000) if item.info.has_track else None
             with output.writing() as scratch:
-                write_clip(str(scratch), path.suffix.lower()[1:], _frames(source, item, found), _FPS, sound)
+                write_clip(str(scratch), path.suffix.lower()[1:], _frames(source, item, found), _FPS, wave)
         else:
             centres = [(place + 0.5) / count * length for place in range(count)]
             shown = _shown(source, item, centres) if name == "video" else sheets.spectrograms(inputs["audio"], _SHOWN)
@@ -82,15 +91,21 @@ def explain(
     return {"out": str(path), "kind": kind, "modality": name, "titles": [heat.title for heat in found]}
 
 
-def _inputs(encoder: Encoder, item: Item, modalities: list[str], count: int) -> dict[str, torch.Tensor]:
-    """The whole frame, and not its centre crop, at the scale that the model is tested at."""
-    plan = dataclasses.replace(encoder.windows(modalities, count), centred=True, uncut=True)
-    engine, inputs = Engine(plan, Path(), encoder.device, 0), dict[str, torch.Tensor]()
-    for job in engine.decoded(plan.stretches(item)):
-        inputs |= {modality: x for modality, _, x in engine.prepared(job)}
-        for cause in (read for _, read in job if isinstance(read, str)):
-            raise MediaError(f"Cannot explain {item.path}: {cause}.")
-    return inputs
+def _inputs(plan: Windows, item: Item, device: torch.device) -> tuple[NDArray[Any], dict[str, Tensor]]:
+    """The last track's windows as they were decoded, and the model's inputs. Frames are whole, and not cropped."""
+    engine = Engine(dataclasses.replace(plan, centred=True, uncut=True), Path(), device, 0)
+    job = list(itertools.chain(*engine.decoded(engine.plan.stretches(item))))
+    for _, windows in job:
+        if isinstance(windows, str):
+            raise MediaError(f"Cannot explain {item.path}: {windows}.")
+    return np.asarray(job[-1][1]), {modality: x for modality, _, x in engine.prepared(job)}
+
+
+def _without_padding(sound: Sound, waves: NDArray[Any], x: Tensor, found: list[Heat]) -> tuple[Tensor, list[Heat]]:
+    """A transformers model's input may be padded, repeated or no spectrogram. Gives ours, and the heats on its span."""
+    share = min(sound.samples / sound.hop / x.shape[3], 1)
+    shown = LogMel(Sound(sample_rate=sound.sample_rate))(torch.from_numpy(waves))
+    return shown, [heat._replace(maps=heat.maps[..., : math.ceil(share * heat.maps.shape[2])]) for heat in found]
 
 
 def _shown(source: Source, item: Item, offsets: Sequence[float]) -> list[Image.Image]:

@@ -122,6 +122,8 @@ def with_facets(
         wanted = wanted and (
             teacher is not None or len(visible[name]) > 1
         )  # a facet of sounds has nothing to teach from
+        if teacher and not wanted:
+            say(f"The {name} teacher goes unused: a teacher teaches only the pictures of other datasets than its own.")
         if name in groups or wanted:
             # Something-Something's labels tell left from right.
             fixed = name in method.no_flip or (name in catalogs and catalogs[name].layout.startswith("Something"))
@@ -144,6 +146,13 @@ def with_facets(
     )
 
 
+def check_teachers(recipe: Recipe, given: Mapping[str, Teacher]) -> None:
+    """Before a run goes on."""
+    for name, facet in getattr(recipe.method, "facets", {}).items():
+        if facet.teacher not in ("", _TRAINED) and given[name].digest != facet.teacher:
+            raise TercetError(f"The {name} teacher has changed since this run began. Give --out a new folder.")
+
+
 def all_teachers(
     plan: Plan, start: Model, given: Mapping[str, Teacher], device: torch.device, workers: int | None
 ) -> dict[str, Teacher]:
@@ -158,8 +167,6 @@ def all_teachers(
             model = train_classifier(first, recipe, plan.roots[name], items, None, device, workers)
             teachers[name] = teacher_of(TrainedEncoder(model, device), name)
         elif facet.teacher:
-            if given[name].digest != facet.teacher:
-                raise TercetError(f"The {name} teacher has changed since this run began. Give --out a new folder.")
             teachers[name] = given[name]
     return teachers
 

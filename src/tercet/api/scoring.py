@@ -87,9 +87,14 @@ def evaluate(
     for encoder in encoders:
         if isinstance(encoder, Given) and (keep or protocol in _TRAINING):
             raise TercetError("A model file holds no code, so your own module takes no --out and no training. Try knn.")
+        if protocol == "zero-shot" and not encoder.worded:
+            encoder.words([], encoder.modalities[0])  # which says why not
+        if modality not in (None, "both"):
+            encoder.pick(modality)
         settings.applied_to(encoder.inputs)  # a mistyped setting should not wait for the scan
     # Models are compared on the files that none of them has seen.
     seen = frozenset[int]().union(*(encoder.trained_on for encoder in encoders))
+    names = [encoder.name for encoder in encoders]
     part, results = None if split is None else str(split), []
     while encoders:  # each is let go once it is scored
         encoder = encoders.pop(0)
@@ -97,7 +102,8 @@ def evaluate(
             say(f"Scoring {encoder.name}.")
         with_control = _has_control(encoder, len(models)) if control is None else control
         scorer = _Scorer(encoder, seen, protocol, settings, modality, part, keep, with_control, workers)
-        result = {"model": encoder.name, "protocol": protocol, "preset": preset or "default", "run": keep and str(keep)}
+        name = encoder.name if names.count(encoder.name) == 1 else "+".join(map(str, encoder.sources)) or encoder.name
+        result = {"model": name, "protocol": protocol, "preset": preset or "default", "run": keep and str(keep)}
         if data is None:
             result |= over_facets({name: scorer.score(path, None, None) for name, path in facets.items()})
         else:
@@ -139,8 +145,6 @@ class _Scorer:
     def score(self, data: PathLike, labels: PathLike | None, classes: Classes | None) -> dict[str, Any]:
         if self.protocol in ("detect", "segment"):
             return {"modality": "image"} | self._dense(existing(data), bool(labels or classes))
-        if self.protocol == "zero-shot" and not self.encoder.worded:
-            self.encoder.words([], self.encoder.modalities[0])  # which says why not
         if self.protocol == "caption":
             if classes or self.modality not in (None, "image", "video"):
                 raise TercetError("caption scores the picture encoder, and has no classes.")

@@ -15,7 +15,7 @@ from tercet.catalog.ranges import Ranges
 from tercet.catalog.scanning import scan
 from tercet.encoders.encoder import Encoder
 from tercet.errors import MediaError, TercetError
-from tercet.index.file import first_version_of, load_rows, places_of, read_about, version_of
+from tercet.index.file import first_version_of, load_rows, modalities_in, places_of, read_about, version_of
 from tercet.index.model import model_of
 from tercet.inference.stretches import tracks
 from tercet.models.backbone import BACKBONE
@@ -53,7 +53,7 @@ def search(
         raise TercetError("--top must be at least 1.")
     if not text.strip():
         raise TercetError("Give a file to search by, or some words.")
-    encoder, example = model_of(path, about, pick_device(device), run), None
+    encoder, example, other = model_of(path, about, pick_device(device), run), None, None
     ranges = {**encoder.ranges, **about.get("ranges", {})}
     if is_media(text) or os.path.isfile(text):  # noqa: PTH113 (which never raises)
         example = _example(existing(text), start, end, ranges)
@@ -63,7 +63,10 @@ def search(
     elif isinstance(query, os.PathLike) or (os.path.isdir(text) and os.sep in text):  # noqa: PTH112
         raise TercetError(f"{text} is not a media file. Search by one file, or by text.")
     else:
-        worded = [each for each in about["modalities"] if each in encoder.worded]
+        # Two models' cosines cannot be ranked together, so one side is searched, and the result names the other.
+        present = modalities_in(path) if len(encoder.worded) > 1 else about["modalities"]
+        worded = [each for each in encoder.worded if each in present]
+        other = worded[1] if len(worded) > 1 and not modality else None
         target = encoder.pick(modality or (worded or about["modalities"])[0])
         words = encoder.words([text], target, facet)
         space, vector = words.space, words.vectors[0] - words.shared
@@ -85,7 +88,7 @@ def search(
         page_path = new_file(page, [".html"])
         output = Output(page_path, "search", place_of(path, page_path)).checked()
         write_search_page(output, text, example, root, results, _unchanged(root, results, versions, ranges))
-    return result | {"page": page and str(Path(page).expanduser().absolute())}
+    return result | {"not_searched": other, "page": page and str(Path(page).expanduser().absolute())}
 
 
 def _unchanged(root: Path, results: list[dict[str, Any]], versions: list[str], ranges: Ranges) -> list[Item | None]:

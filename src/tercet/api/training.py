@@ -17,7 +17,7 @@ from tercet.api.arguments import (
     name_of_model,
     requested_recipe,
 )
-from tercet.api.facets import all_teachers, chosen_facets, named, with_motion
+from tercet.api.facets import all_teachers, check_teachers, chosen_facets, named, with_motion
 from tercet.api.launching import on_every_device
 from tercet.api.planning import Request, make_plan, open_stores
 from tercet.catalog.items import skips
@@ -110,6 +110,7 @@ def pretrain(
             if result := run.read_result(plan):
                 say("This run is finished. To train it further, give a greater --steps, --epochs or --minutes.")
                 return _reported(run, result, request, report and not ranks.first((run.path / "report.html").exists))
+            check_teachers(plan.recipe, request.teachers)
             stores = open_stores(plan if pack else dataclasses.replace(plan, packed=[]), plan.recipe, workers)
             if plan != stored:
                 run.write_plan(plan)

@@ -1,6 +1,7 @@
 """A transformers model's own front end, in place of our log-mel."""
 
 import json
+import warnings
 from typing import Any
 
 import torch
@@ -19,7 +20,8 @@ class Extractor:
         kind: Any = getattr(transformers, name, None) if name.endswith("FeatureExtractor") else None
         if kind is None:
             raise TercetError(f"transformers has no feature extractor '{name}'.")
-        self._extractor, self._mels = kind.from_dict(described["extractor"]), sound.mels
+        with warnings.catch_warnings(action="ignore"):  # AST's own settings draw one
+            self._extractor, self._mels = kind.from_dict(described["extractor"]), sound.mels
         self._options = described["options"] | {"sampling_rate": sound.sample_rate, "return_tensors": "pt"}
 
     def __call__(self, waves: Tensor) -> Tensor:

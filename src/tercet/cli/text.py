@@ -130,7 +130,12 @@ def search(result: Result) -> str:
         [f"{row['score']:.3f}", f"{row['start']:.1f} to {row['end']:.1f} s" if row["end"] else "", row["path"]]
         for row in result["results"]
     ]
-    return _table([["score", "time", "file"], *rows]) + f"\nThey play in {result['page']}." * bool(result["page"])
+    lines = [_table([["score", "time", "file"], *rows])]
+    if result["not_searched"]:
+        lines.append(f"These are of the picture. To search the sound, add --modality {result['not_searched']}.")
+    if result["page"]:
+        lines.append(f"They play in {result['page']}.")
+    return "\n".join(lines)
 
 
 def tag(result: Result) -> str:

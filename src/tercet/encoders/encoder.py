@@ -93,9 +93,10 @@ class Encoder:
         return None
 
     def words(self, texts: Sequence[str], modality: str, facet: str | None = None) -> Words:
+        example = "hf/laion/clap-htsat-fused" if modality == "audio" else "hf/google/siglip2-base-patch16-224"
         raise TercetError(
             f"{self.name} has no label space or text tower for {modality}, so it cannot read words. Use a model that "
-            "is paired with text, such as hf/google/siglip2-base-patch16-224, or train one with --facet NAME=DATA."
+            f"is paired with text, such as {example}, or train one with --facet NAME=DATA."
         )
 
     def tower(self, modality: str) -> nn.Module:

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import json
+import warnings
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -102,7 +103,8 @@ class TransformersEncoder(Encoder):
             picture = {"backbone": f"hf/{model_type}", "hub": json.dumps(described), **self._picture_settings()}
             return inputs_of(self.name, picture=picture | self._family.settings)
 
-        extractor = _read(self._folder, "AutoFeatureExtractor", self.name)
+        with warnings.catch_warnings(action="ignore"):  # AST's own settings draw one
+            extractor = _read(self._folder, "AutoFeatureExtractor", self.name)
         described |= {"extractor": json.loads(extractor.to_json_string()), "options": self._family.extracting}
         sound = {"backbone": f"hf/{model_type}", "hub": json.dumps(described), **_sound_settings(extractor)}
         return inputs_of(self.name, sound=sound | self._family.settings)
@@ -140,7 +142,9 @@ class TransformersEncoder(Encoder):
             return super().words(texts, modality)
         if facet is not None:
             raise TercetError(f"{self.name} has no facets. Leave out --facet.")
-        prompts = [self._family.prompt.format(readable(text).rstrip(".")) for text in texts]
+        # A single word may be a folder's name, such as ApplyEyeMakeup.
+        plain = [text.strip().lower() if " " in text.strip() and "_" not in text else readable(text) for text in texts]
+        prompts = [self._family.prompt.format(text.rstrip(".")) for text in plain]
         vectors = torch.from_numpy(cache.array("words", (self.identity, prompts), lambda: self._embed_texts(prompts)))
 
         def logits(embeddings: Tensor) -> Tensor:

@@ -25,6 +25,8 @@ def choose_labels(
 ) -> tuple[Labels, list[str]]:
     """With those of the modalities that they apply to."""
     if texts and (worded := [modality for modality in modalities if modality in encoder.worded]):
+        if len(texts) == 1:
+            raise TercetError("One label would fit every file best. Give two or more, or use `tercet search`.")
         return labels_of_words(encoder, texts, worded, facet), worded
     if encoder.labels:
         usual = [modality for modality in modalities if modality not in encoder.makeshift]

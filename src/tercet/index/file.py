@@ -78,6 +78,12 @@ def read_about(path: Path) -> dict[str, Any]:
     return about
 
 
+def modalities_in(path: Path) -> set[str]:
+    """Those that it has rows of. Pictures count as "video"."""
+    kinds = parquet.read_table(path, columns=["modality"])["modality"].unique().to_pylist()
+    return {"video" if kind == "image" else kind for kind in kinds}
+
+
 class Rows(NamedTuple):
     """One modality's rows, in one space."""
 

@@ -20,7 +20,9 @@ from tercet.runtime.storage import atomic, digest
 KINDS = ("packs", "features", "lessons", "heads", "signatures", "scans", "words", "datasets")
 
 _GIGABYTES = 20
-_OURS = re.compile(r"\.?[0-9a-f]{24}")  # TERCET_CACHE may name a folder that holds other things too
+_OURS = re.compile(
+    r"\.?[0-9a-f]{24}(\.|-[0-9a-f]{24}\.|$)"
+)  # TERCET_CACHE may name a folder that holds other things too
 # Seconds for which an entry may still be in use, and stays whatever the limit. A run reads its pack for days.
 _IN_USE, _PACK_IN_USE = 3600, 7 * 24 * 3600
 _BETWEEN_TRIMS = 60  # seconds
