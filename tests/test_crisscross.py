@@ -14,7 +14,6 @@ import tercet
 from tercet.methods import build_method
 from tercet.methods.crisscross import A1, A2, PAIRS, V1, V2, crisscross_loss
 from tercet.models.convolutions import FlatConv3d
-from tercet.models.gradients import ProductGradients
 from tercet.models.r2plus1d import R2Plus1D
 from tercet.models.resnet import SoundResNet
 from tercet.recipes.loading import load_recipe
@@ -186,8 +185,7 @@ def test_backbones_take_small_inputs(backbone, shape):
 def test_flat_convolutions_match_3d_ones_with_their_gradients(layout, frames):
     layer, x = FlatConv3d(4, 6, *layout).double(), torch.randn(3, 4, frames, 5, 4).double().requires_grad_()
     layer.bias = layer.bias if frames == 2 else None
-    with ProductGradients():
-        ours = layer(x).relu_()
+    ours = layer(x).relu_()
     theirs = torch.nn.functional.conv3d(x, layer.weight, layer.bias, *layout[1:]).relu()
     slopes, inputs = torch.randn_like(theirs), [x, *layer.parameters()]
     torch.testing.assert_close(*([y, *torch.autograd.grad(y, inputs, slopes)] for y in (ours, theirs)))

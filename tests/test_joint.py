@@ -15,7 +15,7 @@ from tercet import TercetError
 from tercet.api.arguments import requested_recipe
 from tercet.catalog.items import Item
 from tercet.methods import build_method
-from tercet.methods.joint import strangers
+from tercet.methods.tercet import strangers
 from tercet.recipes.loading import load_recipe
 from tercet.runs.folder import RunFolder
 from tercet.runs.model_file import load_model

@@ -100,7 +100,7 @@ print({"torchvision", "timm", "torch._dynamo", "scipy", "matplotlib", "transform
 
 
 @pytest.mark.parametrize(
-    ("name", "folds"), [("resnet10t", True), ("mobilenetv3_small_050", True), ("densenet121", False)]
+    ("name", "folds"), [("resnet18", True), ("mobilenetv3_small_050", True), ("densenet121", False)]
 )
 def test_folding_batch_norm_changes_nothing(name, folds):
     torch.manual_seed(0)

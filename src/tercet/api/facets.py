@@ -149,7 +149,7 @@ def with_facets(
 def check_teachers(recipe: Recipe, given: Mapping[str, Teacher]) -> None:
     """Before a run goes on."""
     for name, facet in getattr(recipe.method, "facets", {}).items():
-        if facet.teacher not in ("", _TRAINED) and given[name].digest != facet.teacher:
+        if facet.teacher not in ("", _TRAINED) and name in given and given[name].digest != facet.teacher:
             raise TercetError(f"The {name} teacher has changed since this run began. Give --out a new folder.")
 
 

@@ -23,7 +23,7 @@ from tercet.loading.loader import Loader
 from tercet.methods import build_method
 from tercet.models.language import pooled_width
 from tercet.packing.building import pack_if_it_pays
-from tercet.recipes.methods import Backbones, Faceted, Joint
+from tercet.recipes.methods import Backbones, Faceted, Tercet
 from tercet.recipes.settings import Recipe
 from tercet.runs.folder import Plan
 from tercet.runs.model_file import Model
@@ -90,7 +90,7 @@ def _check_models(request: Request) -> None:
     if recipe.init not in (None, "imagenet") or (recipe.init and recipe.picture and "/" in recipe.picture.backbone):
         load_init(model, quietly=True)
     faceted = request.teachers or any(request.catalogs)
-    if isinstance(method, Faceted) and faceted and (method.has_words or isinstance(method, Joint)):
+    if isinstance(method, Faceted) and faceted and (method.has_words or isinstance(method, Tercet)):
         pooled_width(method.language.model)
 
 

@@ -90,12 +90,13 @@ class Runner:
             return {"scores": found, "warnings": [] if found else [result["verdict"]["summary"]]}
         scores, warnings, modalities = Record(), list[str](), result["modalities"]
         for score in self.design.scores:
-            mine = [m for m in modalities if score.modality in (None, m, "image" * (m == "video"))]
+            asked = "video" if score.modality == "image" else score.modality
+            mine = [modality for modality in modalities if asked in (None, modality)]
             for modality in ["both"] * (len(modalities) == 2) if score.modality == "both" else mine:
                 options = Record(protocol=score.protocol, preset=score.preset, set=score.set, control=False)
                 found = evaluate(folder, modality=modality, **options | self.scoring)
-                name = f"{_NAMES[modality]} {score.protocol}" + f" {score.preset}" * bool(score.preset)
-                prefix = f"{name}, " * (len(self.design.scores) > 1 or len(modalities) > 1)
+                name = f"{_NAMES[modality]} {score.protocol} {score.preset or ''}".strip()
+                prefix = f"{name}, " if len(self.design.scores) > 1 or len(modalities) > 1 else ""
                 metrics = found["metrics"]
                 titles = {key: prefix + key for key in metrics} if "facets" in found else {next(iter(metrics)): name}
                 scores |= {t: {"value": metrics[key], "interval": found["intervals"][key]} for key, t in titles.items()}

@@ -96,10 +96,10 @@ def open_captions(root: Path, given: Path | None) -> Catalog:
         raise TercetError(f"{lists[0]} has no captions in it.")
     if not found:
         raise TercetError(f"None of the {len(missing)} clips in {lists[0]} is in {root}, with a caption.")
-    say(
-        f"{lists[0].name} has captions for {len(found)} clips"
-        + f"; {len(missing)} more are missing" * bool(missing)
-        + f"; {empty} rows have no words" * bool(empty)
-        + "."
-    )
+    counts = [f"{lists[0].name} has captions for {len(found)} clips"]
+    if missing:
+        counts.append(f"{len(missing)} more are missing")
+    if empty:
+        counts.append(f"{empty} rows have no words")
+    say("; ".join(counts) + ".")
     return Catalog(root, sorted(found.values()), "captions", missing=[Item(name) for name in sorted(missing)])

@@ -24,7 +24,7 @@ def cases_of(items: Sequence[Item]) -> list[str]:
     """Which of a recipe's `cases` the files' names suggest."""
     if mostly_stills(items):
         return ["pictures"]
-    return ["sounds"] * all(is_sound(item.path) or is_still(item.path) for item in items)
+    return ["sounds"] if all(is_sound(item.path) or is_still(item.path) for item in items) else []
 
 
 def fit_inputs(recipe: Recipe, items: Sequence[Item]) -> Recipe:

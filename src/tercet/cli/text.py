@@ -68,7 +68,7 @@ def pretrain(result: Result) -> str:
         for s in verdict["scores"]
     ]
     table = [_table([["held-out score (%)", "trained", "untrained", "gain", ""], *rows])] if rows else []
-    page = "; open its report.html to see more" * bool(result["report"])
+    page = "; open its report.html to see more" if result["report"] else ""
     return "\n".join([verdict["summary"], *table, f"The run is in {result['run']}{page}."])
 
 

@@ -20,7 +20,7 @@ from tercet.evaluation.calibration import some
 from tercet.inference.engine import Engine
 from tercet.inference.files import whole_items
 from tercet.inference.stretches import Windows
-from tercet.loading.facts import targets_of
+from tercet.loading.metadata import targets_of
 from tercet.methods.supervised import Supervised
 from tercet.recipes.policy import Name, SubPolicy
 from tercet.recipes.settings import Recipe

@@ -44,10 +44,10 @@ class Design:
         scaled = weights[:-1] * self._scale
         return scaled, weights[-1] - (self._shift.T @ scaled)[0]
 
-    def gradient(self, slopes: Tensor) -> Tensor:
+    def gradient(self, grad: Tensor) -> Tensor:
         """The transpose of `scores`."""
-        total = slopes.sum(0, keepdim=True)
-        return torch.cat([((slopes.T @ self.features).T - self._shift * total) * self._scale, total])
+        total = grad.sum(0, keepdim=True)
+        return torch.cat([((grad.T @ self.features).T - self._shift * total) * self._scale, total])
 
     def rows(self, places: Tensor) -> Tensor:
         """[len(places), D + 1]"""
@@ -79,7 +79,7 @@ class Loss(Protocol):
     def values(self, scores: Tensor) -> Tensor: ...
 
     def derivatives(self, scores: Tensor) -> tuple[Tensor, Tensor]:
-        """The slopes, and the diagonal of the curvature."""
+        """The gradient by the scores, and the diagonal of its Hessian."""
 
 
 class SquaredHinge:
@@ -115,8 +115,8 @@ class CrossEntropy:
         return torch.nn.functional.binary_cross_entropy_with_logits(scores, self._targets, reduction="none")
 
     def derivatives(self, scores: Tensor) -> tuple[Tensor, Tensor]:
-        chances = scores.softmax(1) if self.joint else scores.sigmoid()
-        return chances - self._targets, chances if self.joint else chances * (1 - chances)
+        probs = scores.softmax(1) if self.joint else scores.sigmoid()
+        return probs - self._targets, probs if self.joint else probs * (1 - probs)
 
 
 class _Problem:
@@ -138,9 +138,9 @@ class _Problem:
         weighted = self.row_costs * change
         length, low, high = torch.ones_like(along), torch.zeros_like(along), torch.full_like(along, torch.inf)
         for _ in range(_LINE_STEPS):
-            slopes, bends = self.loss.derivatives(torch.addcmul(scores, change, length))
-            bent = bends * change
-            first = along + length * square + self.total(slopes * weighted)
+            grad, hessian = self.loss.derivatives(torch.addcmul(scores, change, length))
+            bent = hessian * change
+            first = along + length * square + self.total(grad * weighted)
             second = square + self.total(bent * weighted)
             if self.loss.joint:  # a softmax's curvature is not diagonal
                 second = second - (self.row_costs * bent.sum(1, keepdim=True).square()).sum()
@@ -161,8 +161,8 @@ class _Problem:
         objectives = [self.objective(weights, scores)]
         last: tuple[Tensor, Tensor] | None = None
         for _ in range(_MOST_ITERATIONS):
-            slopes, bends = self.loss.derivatives(scores)
-            gradient = self.penalised * weights + design.gradient(slopes * self.row_costs)
+            grad, hessian = self.loss.derivatives(scores)
+            gradient = self.penalised * weights + design.gradient(grad * self.row_costs)
             # With every weight penalised, half the gradient's square bounds what is left to gain.
             if not self.loss.free_bias and gradient.square().sum() / 2 <= 2 * _TOLERANCE * objectives[-1].sum():
                 break
@@ -170,12 +170,12 @@ class _Problem:
                 moved, turned = last[0], gradient - last[1]
                 product = self.total(moved * turned)
                 history.append((moved, turned, torch.where(product > 1e-30, 1 / product, 0.0)))
-            bends = self.row_costs * bends
-            supports = bends.sign().sum(0)
-            if not self.loss.free_bias and supports.square().mean() <= _NEWTON_BUDGET * len(bends):
-                step = -self._newton(gradient, bends, objectives[-1])
+            hessian = self.row_costs * hessian
+            supports = hessian.sign().sum(0)
+            if not self.loss.free_bias and supports.square().mean() <= _NEWTON_BUDGET * len(hessian):
+                step = -self._newton(gradient, hessian, objectives[-1])
             else:
-                curvature = bends.sum(0) / design.used.sum()
+                curvature = hessian.sum(0) / design.used.sum()
                 step = -self._inverse_hessian(gradient, history, curvature.mean() if self.loss.joint else curvature)
             change = design.scores(step)
             length = self.line_search(weights, scores, step, change)
@@ -188,14 +188,14 @@ class _Problem:
                 break
         return weights
 
-    def _newton(self, gradient: Tensor, bends: Tensor, objectives: Tensor) -> Tensor:
-        """(I + X' diag(bends) X)^-1 gradient for each class, by Woodbury's identity on its support vectors."""
+    def _newton(self, gradient: Tensor, hessian: Tensor, objectives: Tensor) -> Tensor:
+        """(I + X' diag(hessian) X)^-1 gradient for each class, by Woodbury's identity on its support vectors."""
         step = torch.zeros_like(gradient)
         unfinished = gradient.square().sum(0) / 2 > _TOLERANCE * objectives  # that bounds what is left to gain
         for column in unfinished.nonzero()[:, 0].tolist():
-            places, slope = bends[:, column].nonzero()[:, 0], gradient[:, column].contiguous()
+            places, slope = hessian[:, column].nonzero()[:, 0], gradient[:, column].contiguous()
             rows = self.design.rows(places)
-            kernel = (rows @ rows.T).double() + bends[places, column].reciprocal().diag()
+            kernel = (rows @ rows.T).double() + hessian[places, column].reciprocal().diag()
             step[:, column] = slope - torch.linalg.solve(kernel, (rows @ slope).double()).to(rows) @ rows
         return step
 

@@ -14,7 +14,7 @@ from tercet.catalog.splits import apart, held_out, of_each_class, scored_parts
 from tercet.errors import TercetError
 from tercet.evaluation.intervals import FEW_SOURCES
 from tercet.evaluation.leaks import Leaks, repeats_of, seen_by, without_leaks
-from tercet.loading.facts import targets_of
+from tercet.loading.metadata import targets_of
 from tercet.recipes.evaluation import Evaluation
 
 type Sides = dict[str, tuple[list[int], list[int]]]  # by split, the training and the test places in a catalog

@@ -21,7 +21,7 @@ from tercet.inference.engine import Engine
 from tercet.inference.files import extract
 from tercet.inference.stretches import Windows
 from tercet.loading.corpus import Store
-from tercet.loading.facts import targets_of
+from tercet.loading.metadata import targets_of
 from tercet.methods.supervised import Supervised
 from tercet.recipes.settings import SECTIONS
 from tercet.runs.encoder import TrainedEncoder

@@ -19,7 +19,7 @@ from tercet.evaluation.leaks import without_leaks
 from tercet.evaluation.metrics import classification
 from tercet.evaluation.summary import summarise
 from tercet.evaluation.task import Split, Task
-from tercet.loading.facts import targets_of
+from tercet.loading.metadata import targets_of
 from tercet.models.backbone import BACKBONE
 from tercet.recipes.evaluation import Evaluation
 

@@ -73,8 +73,8 @@ def read_about(path: Path) -> dict[str, Any]:
     check_format(about.get("format_version"), FORMAT, path)
     if about["format_version"] == 1 and about.get("window") is None:
         about["window"] = 0  # it has one row for each file, however long
-    for column in {"path", "modality", "start", "end", "embedding", "version"} - set(schema.names):
-        raise TercetError(f"{path} has lost its column '{column}'. Embed again, into a new file.")
+    if lost := {"path", "modality", "start", "end", "embedding", "version"} - set(schema.names):
+        raise TercetError(f"{path} has lost its column '{min(lost)}'. Embed again, into a new file.")
     return about
 
 

@@ -44,7 +44,7 @@ class IndexWriter:
         self.old_about = read_about(path) if path.exists() else {}
         if self.old_about:
             self._check(self.old_about)
-        self.old = _counts([path] * path.exists())
+        self.old = _counts([path] if path.exists() else [])
 
     def _check(self, old: dict[str, Any]) -> None:
         reasons = {
@@ -53,8 +53,9 @@ class IndexWriter:
             "hop": "with another --hop",
             "modalities": "with another --modality",
         }
-        for key in (key for key, value in self._same.items() if old.get(key) != value):
-            raise TercetError(f"{self._path} was made {reasons[key]}. Give --out a new file, or delete that one.")
+        for key, value in self._same.items():
+            if old.get(key) != value:
+                raise TercetError(f"{self._path} was made {reasons[key]}. Give --out a new file, or delete that one.")
 
     def _parts(self) -> list[Path]:
         parts = sorted(self._folder.glob("*.parquet"))

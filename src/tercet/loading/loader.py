@@ -15,7 +15,7 @@ from tercet.augment.sounds import SoundPipeline, stretches
 from tercet.errors import TercetError
 from tercet.loading.corpus import Corpus
 from tercet.loading.delivery import Delivery, deliver
-from tercet.loading.facts import Facts, Lessons
+from tercet.loading.metadata import BatchMetadata, Lessons
 from tercet.loading.sampling import AUGMENTING, TRIES, read_chunk
 from tercet.recipes.settings import Recipe, Train
 from tercet.runtime import ranks
@@ -23,7 +23,7 @@ from tercet.runtime.console import say
 from tercet.runtime.pool import run_all
 
 # "video" is [views, B, 3, T, H, W], and "audio" [views, B, 1, mels, frames]. "local" and "local_audio" have the small
-# crops, if any. `Facts` describes the rest.
+# crops, if any. `BatchMetadata` describes the rest.
 Batch = dict[str, Tensor]
 
 _CHUNK = 32
@@ -88,7 +88,7 @@ class Loader:
         self, recipe: Recipe, corpus: Corpus, device: torch.device, workers: int, lessons: Lessons | None = None
     ) -> None:
         self._recipe, self._corpus, self._device, self._workers = recipe, corpus, device, workers
-        self._augment, self._facts = Augmenter(recipe, device), Facts(recipe, corpus, lessons)
+        self._augment, self._facts = Augmenter(recipe, device), BatchMetadata(recipe, corpus, lessons)
         self.waited = 0.0  # seconds spent waiting for reads
         self.lost: dict[str, str] = {}  # files that could not be read, and why
 

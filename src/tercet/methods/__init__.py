@@ -7,15 +7,15 @@ from tercet.methods.captioner import Captioner
 from tercet.methods.crisscross import CrissCross
 from tercet.methods.detection import Detector
 from tercet.methods.dino import Dino
-from tercet.methods.joint import Joint
 from tercet.methods.mufi import Mufi
 from tercet.methods.mvma import Mvma
 from tercet.methods.supervised import Supervised
+from tercet.methods.tercet import Tercet
 from tercet.recipes.settings import Recipe
 
 METHODS: dict[str, type[Method]] = {
     "backbones": Method,
-    "tercet": Joint,
+    "tercet": Tercet,
     "crisscross": CrissCross,
     "mufi": Mufi,
     "mvma": Mvma,

@@ -13,10 +13,10 @@ from tercet.runtime import ranks
 
 def dino_loss(student: Tensor, teacher: Tensor) -> Tensor:
     """The mean cross-entropy over pairs of different views, from scaled logits [G + L, B, K] and [G, B, K]."""
-    logs, chances = student.float().log_softmax(2), teacher.detach().float().softmax(2)
+    logs, probs = student.float().log_softmax(2), teacher.detach().float().softmax(2)
     # All pairs at once, less those of a view with itself.
-    total = (chances.sum(0) * logs.sum(0)).sum() - (chances * logs[: len(chances)]).sum()
-    return -total / (len(chances) * (len(logs) - 1) * logs.shape[1])
+    total = (probs.sum(0) * logs.sum(0)).sum() - (probs * logs[: len(probs)]).sum()
+    return -total / (len(probs) * (len(logs) - 1) * logs.shape[1])
 
 
 class DinoHead(nn.Module):

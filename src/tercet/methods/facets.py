@@ -65,9 +65,9 @@ class LabelSpace(nn.Module):
 
     def inter(self, q: Tensor, batch: Batch) -> Tensor:
         """Eqs. 5 and 6, summed over the other facets that have a teacher. `q` is [B, facets, dimensions]."""
-        chances = batch["taught"][:, None] * self.members
-        counted = (chances.sum(2) > 0) * (1 - batch["facet"])
-        return ((q - chances @ self.table).square().sum(2) * counted).sum(1) / self._energy
+        probs = batch["taught"][:, None] * self.members
+        counted = (probs.sum(2) > 0) * (1 - batch["facet"])
+        return ((q - probs @ self.table).square().sum(2) * counted).sum(1) / self._energy
 
     def loss(self, q: Tensor, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         """Eq. 8, averaged over the batch, and its two terms."""

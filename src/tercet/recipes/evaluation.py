@@ -52,8 +52,8 @@ class Evaluation(Settings):
 
     def applied_to(self, inputs: Inputs) -> Inputs:
         """An encoder's inputs, as this evaluation feeds them."""
-        for key in {*self.picture, *self.sound} & {"backbone", "width", "blocks", "patch", "layout", "hub"}:
-            raise TercetError(f"An evaluation can change a model's input, but not its {key}.")
+        if fixed := {*self.picture, *self.sound} & {"backbone", "width", "blocks", "patch", "layout", "hub"}:
+            raise TercetError(f"An evaluation can change a model's input, but not its {min(fixed)}.")
         tree = inputs.model_dump()
         changes = {part: getattr(self, part) for part in ("picture", "sound") if tree[part]}
         if inputs.takes_stills and self.picture:  # a picture encoder sees one frame, whatever the preset says

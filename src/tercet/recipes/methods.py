@@ -133,7 +133,7 @@ class Mufi(Faceted):
             raise ValueError("MUFI learns from the picture alone, so `sound` must be null")
 
 
-class Joint(Paired, Faceted):
+class Tercet(Paired, Faceted):
     multi_view: ClassVar[bool] = True
     takes_either: ClassVar[bool] = True
     kind: Literal["tercet"] = "tercet"
@@ -241,5 +241,5 @@ class Detect(_Method):
 
 
 MethodSettings = Annotated[
-    Joint | CrissCross | Mvma | Dino | Mufi | Supervised | Detect | Caption | Backbones, Field(discriminator="kind")
+    Tercet | CrissCross | Mvma | Dino | Mufi | Supervised | Detect | Caption | Backbones, Field(discriminator="kind")
 ]

@@ -70,7 +70,9 @@ def _scores(result: dict[str, Any], evaluations: Sequence[dict[str, Any]], media
             "outcome": "",
         }
         warnings = [text if media else re.sub(r", such as .*", ".", text, flags=re.S) for text in found["warnings"]]
-        where = (found["data"] if media else "test data") + f", split {found['split']}" * bool(found["split"])
+        where = found["data"] if media else "test data"
+        if found["split"]:
+            where += f", split {found['split']}"
         scores.append(found | facts | {"name": name, "where": where, "warnings": warnings})
     return scores
 

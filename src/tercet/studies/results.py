@@ -50,7 +50,9 @@ def markdown(lines: Sequence[Line]) -> str:
     names, rows = _names(lines), []
     for line in lines:
         length = [f"{line['steps']:.0f}", f"{line['minutes']:.1f}"] if line["seeds"] else ["", ""]
-        seeds = f"{line['seeds']}" + f", and {len(line['failures'])} failed" * bool(line["failures"])
+        seeds = str(line["seeds"])
+        if line["failures"]:
+            seeds += f", and {len(line['failures'])} failed"
         rows.append(
             [line["row"], *line["point"].values(), seeds, *length, *(_shown(line["scores"].get(n)) for n in names)]
         )

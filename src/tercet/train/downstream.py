@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -19,11 +20,10 @@ from tercet.recipes.settings import Recipe
 from tercet.runs.folder import Plan, RunFolder
 from tercet.runs.model_file import Model
 from tercet.runtime import cache
-from tercet.runtime.console import say
 from tercet.runtime.hardware import loader_workers
-from tercet.train.loop import fit
-from tercet.train.resuming import carry_on
-from tercet.train.sizing import FeedMaker, make_choices, planned_samples, steps_per_epoch
+from tercet.train.job import Job, run_job
+from tercet.train.prefetch import Feed
+from tercet.train.sizing import FeedMaker, make_choices, planned_samples
 
 
 def _is_same(stored: Item, now: Item) -> bool:
@@ -31,44 +31,56 @@ def _is_same(stored: Item, now: Item) -> bool:
     return same_stretch and stored.labels == now.labels and stored.fingerprint in now.fingerprints
 
 
+@dataclass
+class _Downstream(Job):
+    start: Callable[[], Encoder] | None
+    requested: Recipe
+    roots: dict[str, Path]
+    items: list[Item]
+    open_feed: Callable[[bool | None], tuple[FeedMaker, bool]]
+    device: torch.device
+    workers: int | None = None
+    _make_feed: FeedMaker | None = None
+
+    def plan(self) -> Plan:
+        self._make_feed, is_packed = self.open_feed(None)
+        recipe = make_choices(self.requested, len(self.items), self._make_feed, self.device)
+        return Plan(self.requested, recipe, self.roots, self.items, packed=list(self.roots) if is_packed else [])
+
+    def check(self, plan: Plan) -> None:
+        if len(plan.items) != len(self.items) or not all(map(_is_same, plan.items, self.items, strict=True)):
+            raise TercetError("--out holds a run on other files or labels. Give it a new folder.")
+
+    def prepare(self, plan: Plan) -> tuple[Model, Feed]:
+        trained_on = frozenset(item.fingerprint for item in self.items)
+        model = Model(plan.recipe, build_method(plan.recipe), trained_on, ranges_of(self.items))
+        if self.start:
+            earlier = self.start()
+            model.trained_on |= earlier.trained_on
+            for modality in plan.recipe.modalities:
+                model.method.backbone(modality).load_state_dict(earlier.backbone(modality).state_dict())
+        make_feed = self._make_feed or self.open_feed(bool(plan.packed))[0]
+        return model, make_feed(plan.recipe)
+
+
 def train_from(
     start: Callable[[], Encoder] | None,
     requested: Recipe,
     root: Path,
     items: list[Item],
-    prepare: Callable[[bool | None], tuple[FeedMaker, bool]],
+    open_feed: Callable[[bool | None], tuple[FeedMaker, bool]],
     out: Path | None,
     device: torch.device,
 ) -> Model:
-    """With no `out`, the run lives in the cache. `start` and `prepare` are called only if there is training left to do.
+    """With no `out`, the run lives in the cache. `start` and `open_feed` are called only if there is training to do.
 
-    `prepare` is told whether the run reads from a pack, or None for a new run, and says whether it does.
+    `open_feed` is told whether the run reads from a pack, or None for a new run, and says whether it does.
     """
     facts = [(item.path, item.labels, item.fingerprint, item.reading, item.start, item.end) for item in items]
-    run, roots = RunFolder(out or cache.entry("heads", requested, facts)), {items[0].facet: root}
+    run = RunFolder(out or cache.entry("heads", requested, facts))
     with run.claimed(wait=out is None):
-        if plan := run.read_plan():
-            if len(plan.items) != len(items) or not all(map(_is_same, plan.items, items, strict=True)):
-                raise TercetError(f"{run.path} holds a run on other files or labels. Give --out a new folder.")
-            plan = carry_on(run, plan, requested, roots, None)
-            if run.read_result(plan):
-                return run.load_model()
-        feed, packed = prepare(bool(plan.packed) if plan else None)
-        if plan is None:
-            plan = Plan(
-                requested, make_choices(requested, len(items), feed, device), roots, items, packed=[*roots] * packed
-            )
-        run.write_plan(plan)
-        recipe = plan.recipe
-        say(f"Training {recipe.name}: {recipe.train.steps} steps of {recipe.train.batch_size} on {device}.")
-        model = Model(recipe, build_method(recipe), frozenset(item.fingerprint for item in items), ranges_of(items))
-        if earlier := start and start():
-            model.trained_on |= earlier.trained_on
-            for modality in recipe.modalities:
-                model.method.backbone(modality).load_state_dict(earlier.backbone(modality).state_dict())
-        last = fit(model, feed(recipe), steps_per_epoch(recipe, len(items)), run, device)
-        run.write_result({"steps": recipe.train.steps, "seconds": last["seconds"], "loss": last["loss"]})
-        return model
+        run_job(_Downstream(start, requested, {items[0].facet: root}, items, open_feed, device), run, run.read_plan())
+        return run.load_model()
 
 
 def train_classifier(
@@ -80,10 +92,10 @@ def train_classifier(
     device: torch.device,
     workers: int | None,
 ) -> Model:
-    def prepare(packed: bool | None) -> tuple[FeedMaker, bool]:
+    def open_feed(packed: bool | None) -> tuple[FeedMaker, bool]:
         samples = math.inf if packed else planned_samples(requested, len(items))
         shards = None if packed is False else pack_if_it_pays(root, items, requested, workers, samples)
         corpus, loaders = Corpus(root, items, shards), loader_workers(device, workers)
         return functools.partial(Loader, corpus=corpus, device=device, workers=loaders), shards is not None
 
-    return train_from(start, requested, root, items, prepare, out, device)
+    return train_from(start, requested, root, items, open_feed, out, device)

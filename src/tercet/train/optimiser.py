@@ -33,12 +33,12 @@ def apply_trust(weights: list[Tensor], trust: float, decay: float, lr: float | N
     That is LARS. Given `lr` it is LARC's clipping: the factor is divided by `lr`, and capped at 1.
     """
     gradients = [weight.grad for weight in weights if weight.grad is not None]
-    sizes, slopes = _norms(weights), _norms(gradients)
-    factors = trust * sizes / (slopes + decay * sizes + 1e-8)
+    sizes, grad_norms = _norms(weights), _norms(gradients)
+    factors = trust * sizes / (grad_norms + decay * sizes + 1e-8)
     if lr is not None:
         factors = (factors / lr).clamp(max=1)
     torch.foreach.add_(gradients, weights, alpha=decay)
-    torch.foreach.mul_(gradients, list(factors.where((sizes > 0) & (slopes > 0), 1.0)))
+    torch.foreach.mul_(gradients, list(factors.where((sizes > 0) & (grad_norms > 0), 1.0)))
 
 
 class Optimiser:

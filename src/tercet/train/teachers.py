@@ -17,7 +17,7 @@ from tercet.inference.engine import Engine
 from tercet.inference.files import extract
 from tercet.inference.stretches import Windows
 from tercet.loading.corpus import Corpus, Store
-from tercet.loading.facts import label_columns
+from tercet.loading.metadata import label_columns
 from tercet.loading.sampling import Draw
 from tercet.recipes.methods import Faceted
 from tercet.recipes.settings import Picture

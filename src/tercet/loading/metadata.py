@@ -33,7 +33,7 @@ def label_columns(settings: Faceted) -> dict[tuple[str, str], int]:
     return {pair: column for column, pair in enumerate(pairs)}
 
 
-class Facts:
+class BatchMetadata:
     """Always "item" [B], which indexes the corpus. For a classifier, "targets", bool [B, classes].
 
     With facets, "facet" [B, facets] and "labels" [B, labels] of 1 or 0, and "taught" [B, labels].

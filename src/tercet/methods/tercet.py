@@ -37,7 +37,7 @@ def contrast(queries: Tensor, keys: Tensor, own: Tensor, negatives: Tensor, temp
     return -(logits.masked_fill(~(own | negatives), -1e9).log_softmax(3) * own).sum(3)
 
 
-class Joint(Method):
+class Tercet(Method):
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
         assert recipe.method.kind == "tercet"
