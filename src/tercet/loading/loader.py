@@ -20,6 +20,7 @@ from tercet.loading.sampling import AUGMENTING, TRIES, read_chunk
 from tercet.recipes.settings import Recipe, Train
 from tercet.runtime import ranks
 from tercet.runtime.console import say
+from tercet.runtime.hardware import large_empty
 from tercet.runtime.pool import run_all
 
 # "video" is [views, B, 3, T, H, W], and "audio" [views, B, 1, mels, frames]. "local" and "local_audio" have the small
@@ -71,7 +72,7 @@ class Augmenter:
         self, raw: Tensor, rng: np.random.Generator, first: int, flippable: NDArray[np.bool_] | None
     ) -> Tensor:
         total, pairs = self._recipe.train.batch_size or 0, list(itertools.product(raw.unbind(1), self._pictures))
-        out = torch.empty(len(pairs), len(raw), *raw.shape[2:], device=raw.device)
+        out = large_empty((len(pairs), len(raw), *raw.shape[2:]), raw.device)
         slots = np.arange(len(pairs))[:, None].repeat(total, 1)
         # With a pass for each view, each sample shuffles its views, so that batch norm sees the pipelines mixed.
         if len(self._pictures) > 1 and self._recipe.method.kind != "tercet":

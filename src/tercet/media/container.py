@@ -67,13 +67,14 @@ class Container:
         self.format = self.file.format.name.split(",")[0]
         self.seekable = self._info.seekable and self.format not in RAW_STREAMS + ANIMATIONS
         self.at_start = True
+        self.pictures, self.sounds = by_preference(self.file.streams.video), by_preference(self.file.streams.audio)
         self.choose(*self._tracks)
 
     def choose(self, picture: int, sound: int) -> None:
         """Tracks by their place in `by_preference`. A place past the last is no track."""
         self._tracks = picture, sound
-        self.video = next(iter(by_preference(self.file.streams.video)[picture:]), None)
-        self.audio = next(iter(by_preference(self.file.streams.audio)[sound:]), None)
+        self.video = next(iter(self.pictures[picture:]), None)
+        self.audio = next(iter(self.sounds[sound:]), None)
         self.streams: list[Any] = [stream for stream in (self.video, self.audio) if stream is not None]
         for stream in self.streams:
             if not stream.codec_context.is_open:

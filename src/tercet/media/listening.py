@@ -3,6 +3,7 @@
 Ordinary sound settles that within its first loud frames, and no more of it is decoded.
 """
 
+import functools
 import itertools
 import math
 from collections import defaultdict
@@ -25,6 +26,7 @@ _LOST = 0.05  # of the loudest channel's power; a downmix that keeps less has ca
 _HUM = 0.03  # a peak below this may be only a lead-in, on which channels agree whatever follows
 _BASS = 400  # Hz; a real LFE channel stays below
 _FRAME = 512  # samples in a spectrum
+_WINDOW = np.hanning(_FRAME).astype(np.float32)
 _LONGEST_BLOCK = 64  # frames of the codec
 
 
@@ -43,6 +45,11 @@ def _blocks(container: Container) -> Iterator[tuple[float, list[AudioFrame]]]:
         while block := list(itertools.islice(frames, size)):
             yield max(block[0][0], 0), [frame for _, frame in block]
             size = min(2 * size, _LONGEST_BLOCK)
+
+
+@functools.cache
+def _frequencies(rate: int) -> NDArray[Any]:
+    return np.fft.rfftfreq(_FRAME, 1 / rate)
 
 
 def _format_of(frame: AudioFrame) -> tuple[object, ...]:
@@ -73,9 +80,9 @@ class _Meter:
             self._add_spectra(channels[products.diagonal().argmax()])
 
     def _add_spectra(self, wave: Wave) -> None:
-        frames = wave[: len(wave) // _FRAME * _FRAME].reshape(-1, _FRAME) * np.hanning(_FRAME).astype(np.float32)
+        frames = wave[: len(wave) // _FRAME * _FRAME].reshape(-1, _FRAME) * _WINDOW
         power = np.abs(np.fft.rfft(frames, norm="forward")) ** 2
-        hertz = np.fft.rfftfreq(_FRAME, 1 / self.rate)
+        hertz = _frequencies(self.rate)
         self._in_band += float(power[:, hertz < 8000].sum())
         self._above_band += float(power[:, hertz > 9000].sum())
         if self.rate >= HEARS_ULTRASOUND:

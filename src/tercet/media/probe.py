@@ -10,7 +10,7 @@ import numpy as np
 
 from tercet.errors import MediaError
 from tercet.media import deep, hdr, still
-from tercet.media.container import RAW_STREAMS, Container, NotMediaError, by_preference
+from tercet.media.container import RAW_STREAMS, Container, NotMediaError
 from tercet.media.frames import frames_at
 from tercet.media.info import Info, Part
 from tercet.media.listening import Hearing, listen
@@ -107,8 +107,8 @@ def _describe(container: Container, timeline: Timeline) -> Info:
     """Of a player's tracks, the first picture that decodes, and the first sound that can be heard."""
     streams = container.file.streams
     pictures, sounds = (
-        [place for place, stream in enumerate(by_preference(tuple(each))) if stream.index in timeline.tracks]
-        for each in (streams.video, streams.audio)
+        [place for place, stream in enumerate(each) if stream.index in timeline.tracks]
+        for each in (container.pictures, container.sounds)
     )
     undecodable = sum(stream.codec_context is None for stream in (*streams.video, *streams.audio))
     nothing = len(streams)
@@ -122,10 +122,7 @@ def _describe(container: Container, timeline: Timeline) -> Info:
     ends = [timeline.span(container, stream)[1] for stream in container.streams]
     duration = min(ends) if fault else max(ends)
     start, end = timeline.span(container, container.audio) if hearing.audible else (0.0, 0.0)
-    is_default = container.streams == [
-        *by_preference(container.file.streams.video)[:1],
-        *by_preference(container.file.streams.audio)[:1],
-    ]
+    is_default = container.streams == [*container.pictures[:1], *container.sounds[:1]]
     info = info._replace(
         duration=duration,
         sound_start=max(start, 0.0),

@@ -76,8 +76,10 @@ def read_timeline(container: Container) -> Timeline:
         ):
             timeline.cuts.append(packet.pos)
             next_entry = stamp * track.tick + _RAW_PART
-        track.first = min(track.first, stamp)
-        track.end = max(track.end, stamp + (packet.duration or 0))
+        if stamp < track.first:  # and not `min`, since this loop is a quarter of the time to check a file
+            track.first = stamp
+        if (end := stamp + (packet.duration or 0)) > track.end:
+            track.end = end
         track.size += packet.size
     timeline.cuts += _unannounced_parts(container, reached)
     return timeline

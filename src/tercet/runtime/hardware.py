@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import psutil
 import torch
 from numpy.typing import NDArray
@@ -48,6 +49,11 @@ def memory(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.accelerator.get_memory_info(device)[1]
     return psutil.virtual_memory().total // ranks.local_count()
+
+
+def large_empty(shape: tuple[int, ...], device: torch.device) -> torch.Tensor:
+    """float32. NumPy asks Linux for huge pages, which makes the first write several times faster."""
+    return torch.from_numpy(np.empty(shape, np.float32)) if device.type == "cpu" else torch.empty(shape, device=device)
 
 
 @functools.cache
