@@ -145,11 +145,14 @@ def clips(model: str) -> None:
 
 
 def found_scenes(rows: torch.Tensor) -> str:
-    """Of the five best rows for each scene's class name, the share whose middle lies in a showing of that scene."""
+    """Searching by each scene's class name: the mean average precision, where a row is right if it shows that scene."""
     words = tercet.load(MODELS["siglip"]).words([scene.parent.name for scene in SCENES], "video").vectors
-    best = (words @ torch.nn.functional.normalize(rows).T).topk(5).indices
-    scenes = ((best + 0.5) * STRIDE // SCENE_SECONDS).long() % len(SCENES)
-    return f"{(scenes == torch.arange(len(SCENES))[:, None]).float().mean():.2f}"
+    ranked = (words @ torch.nn.functional.normalize(rows).T).argsort(descending=True)
+    first, last = (((ranked + share) * STRIDE // SCENE_SECONDS).long() % len(SCENES) for share in (0.01, 0.99))
+    wanted = torch.arange(len(SCENES))[:, None]
+    right = ((first == wanted) | (last == wanted)).float()
+    precisions = right.cumsum(1) / torch.arange(1, len(rows) + 1)
+    return f"{((precisions * right).sum(1) / right.sum(1)).mean():.2f} ({right[:, :5].mean():.2f} of the best five)"
 
 
 def films(model: str) -> None:
@@ -157,13 +160,11 @@ def films(model: str) -> None:
         race(model, folder, SCENE_SECONDS * len(SCENES), "5 s")
         if model == "siglip":
             ours = torch.tensor(parquet.read_table(max(WORK.glob("*.parquet")))["embedding"].to_pylist())
-            print(
-                f"Precision at 5: Tercet {found_scenes(ours)}, torchcodec {found_scenes(carefully(model, folder)())}."
-            )
+            print(f"Search: Tercet {found_scenes(ours)}, torchcodec {found_scenes(carefully(model, folder)())}.")
 
 
 def memory(model: str) -> None:
-    for name in ("copies-100", "copies-1000", "hours-0.2", "hours-2") if model == "mobilenet" else ():
+    for name in ("copies-300", "copies-3000", "hours-0.2", "hours-2") if model == "mobilenet" else ():
         seconds, megabytes = measure(*TERCET, "embed", MODELS[model], made(name), "--out", WORK / f"{name}.parquet")
         print(f"{model}, {name}: {seconds:.0f} s, {megabytes:.0f} MB")
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -186,8 +187,8 @@ class Encoder:
         for item, outputs in each_item(engine, {space: (modality, self.network(modality, space))}, items):
             if isinstance(outputs, str):
                 raise MediaError(f"Cannot embed {item.path}: {outputs}.")
-            rows.append(outputs[space].mean(0))
-        return torch.stack(rows)
+            rows.append(outputs[space].mean(0).numpy().copy())  # small tensors would pin freed batches' memory
+        return torch.from_numpy(np.stack(rows))
 
 
 class Given(Encoder):

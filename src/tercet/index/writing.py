@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from pyarrow import parquet
 from torch import Tensor
 
@@ -20,6 +21,7 @@ from tercet.inference.stretches import Stretch
 from tercet.runtime.storage import UNFINISHED, atomic
 
 type Takers = Mapping[File, Sequence[File]]
+type _Row = tuple[Stretch, list[NDArray[np.float32]]]
 
 _PLACE = ("path", "modality", "start")
 _ROWS_PER_PART, _SECONDS_PER_PART = 4096, 20
@@ -66,10 +68,11 @@ class IndexWriter:
 
     def add(self, rows: Iterator[tuple[Stretch, Sequence[Tensor]]], schema: Any) -> None:
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        waiting, written = list[tuple[Stretch, Sequence[Tensor]]](), time.monotonic()
+        waiting, written = list[_Row](), time.monotonic()
         try:
-            for row in rows:
-                waiting.append(row)
+            for stretch, vectors in rows:
+                # Small tensors that are kept would pin the freed memory of whole batches between them.
+                waiting.append((stretch, [vector.numpy().copy() for vector in vectors]))
                 if len(waiting) >= _ROWS_PER_PART or time.monotonic() - written > _SECONDS_PER_PART:
                     full, waiting, written = waiting, [], time.monotonic()
                     self._write_part(full, schema)
@@ -77,12 +80,12 @@ class IndexWriter:
             if waiting:
                 self._write_part(waiting, schema)
 
-    def _write_part(self, rows: list[tuple[Stretch, Sequence[Tensor]]], schema: Any) -> None:
+    def _write_part(self, rows: list[_Row], schema: Any) -> None:
         facts = [(name_of(s.item), "image" if s.item.info.still else s.modality, s.start, s.end) for s, _ in rows]
         columns: list[Any] = list(zip(*facts, strict=True))
         for vectors in zip(*(spaces for _, spaces in rows), strict=True):
             offsets = np.cumsum([0, *map(len, vectors)], dtype=np.int32)
-            columns.append(pa.ListArray.from_arrays(offsets, np.concatenate([vector.numpy() for vector in vectors])))
+            columns.append(pa.ListArray.from_arrays(offsets, np.concatenate(vectors)))
         table = pa.table([*columns, [version_of(stretch.item) for stretch, _ in rows]], schema=schema)
         with atomic(self._folder / f"{time.time_ns()}.parquet") as scratch:
             parquet.write_table(table, scratch, **_OPTIONS)
