@@ -10,6 +10,7 @@ from tercet.errors import TercetError, UnavailableError, first_line
 from tercet.models.families import family_of
 from tercet.models.families.base import Family
 from tercet.runtime.console import say
+from tercet.runtime.hub import bound_timeouts
 
 # Nothing here can hold code, as a pickle or a .py file would.
 _FILES = ["*.json", "*.txt", "*.model", "model.safetensors", "model-*-of-*.safetensors"]
@@ -17,6 +18,7 @@ _FILES = ["*.json", "*.txt", "*.model", "model.safetensors", "model-*-of-*.safet
 
 @contextmanager
 def fetching(name: str) -> Iterator[None]:
+    bound_timeouts()
     try:
         yield
     except TercetError:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from tercet.errors import TercetError, first_line
 from tercet.runtime import cache
+from tercet.runtime.hub import bound_timeouts
 
 _BATCH, _MOST_TOKENS = 64, 64
 _PROBE = "a person rides a bicycle"
@@ -20,6 +21,7 @@ _PROBE = "a person rides a bicycle"
 def _open(name: str) -> tuple[Any, Any]:
     import transformers  # which takes several seconds
 
+    bound_timeouts()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     place = str(Path(name).expanduser())
