@@ -7,6 +7,8 @@ import torch
 import transformers as hf
 from torch.nn import functional
 
+from tercet.encoders import auto
+
 WIDTHS = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 48}
 SPREAD = {"initializer_range": 0.2}  # so that the output depends on the input
 VIT = WIDTHS | SPREAD | {"image_size": 64, "patch_size": 16}
@@ -101,6 +103,14 @@ def save(family, folder):
     for part in MAKERS[family]():
         part.save_pretrained(folder)
     return folder
+
+
+def stand_in(monkeypatch, picture, sound, helper):
+    """These folders, for what `auto` and `pretrain` would download."""
+    for table in ("CHOICES", "SPECIALISTS"):
+        monkeypatch.setattr(auto, table, {"video": {picture: "none"}, "audio": {sound: "none"}})
+    monkeypatch.setattr(auto, "HELPER", helper)
+    monkeypatch.setattr(auto, "STUDENTS", {"video": helper, "audio": sound})
 
 
 @torch.no_grad()

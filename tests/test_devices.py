@@ -132,3 +132,20 @@ def test_a_gpu_finds_tags_and_explains_as_the_cpu_does(joint_run, scenes, tmp_pa
 def test_a_gpu_gives_the_cpus_embeddings_for_a_download(family, scenes, tmp_path):
     folder, paths = hub_models.save(family, tmp_path), sorted(scenes.rglob("*.mp4"))[:4]
     assert torch.cosine_similarity(*(tercet.load(folder, name).embed(paths) for name in ("cuda", "cpu"))).min() > 0.99
+
+
+@needs_cuda
+@pytest.mark.parametrize("recipe", ["tercet", "distil"])
+def test_a_gpu_adapts_a_download_as_the_cpu_does(recipe, scenes, cache, tmp_path, monkeypatch):
+    folders = [hub_models.save(family, tmp_path / family) for family in ("dinov2", "whisper", "resnet")]
+    hub_models.stand_in(monkeypatch, *folders)
+    monkeypatch.setattr("tercet.adapting.judging.FEWEST_FILES", 8)
+    options = {"teacher": folders[0]} if recipe == "distil" else {"steps": 3}
+    paths, cosines = sorted(scenes.rglob("*.mp4"))[:8], []
+    for device in ("cuda", "cpu"):
+        monkeypatch.setenv("TERCET_CACHE", str(cache / device))
+        run = tercet.pretrain(scenes, tmp_path / device, recipe=recipe, device=device, **options)["run"]
+        encoder = tercet.load(run, device)
+        rows = torch.nn.functional.normalize(encoder.embed(paths, encoder.modalities[-1]))
+        cosines.append(rows @ rows.T)
+    assert_close(*cosines, atol=0.05, rtol=0)

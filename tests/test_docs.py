@@ -15,7 +15,6 @@ from typer.testing import CliRunner
 
 import tercet
 from tercet.cli.commands import app
-from tercet.encoders import auto
 from tercet.recipes.loading import load_recipe
 from tercet.studies.design import load_design
 
@@ -87,7 +86,7 @@ def test_the_guide_runs(scenes, tmp_path, monkeypatch):
         "video": hub_models.save("siglip", tmp_path / "seen"),
         "audio": hub_models.save("whisper", tmp_path / "heard"),
     }
-    monkeypatch.setattr(auto, "CHOICES", {modality: {folder: "none"} for modality, folder in models.items()})
+    hub_models.stand_in(monkeypatch, models["video"], models["audio"], models["video"])
     monkeypatch.chdir(tmp_path)
     Path("footage").symlink_to(scenes)
     shutil.copy(scenes / "val/fan/fan-005.mp4", "clip.mp4")

@@ -29,7 +29,8 @@ from tercet.runtime import cache as store
 @pytest.fixture(scope="module")
 def hub(tmp_path_factory):
     folder = tmp_path_factory.mktemp("hub")
-    return {name: hub_models.save(name, folder / name) for name in ("clip", "siglip", "vit", "whisper", "clap", "ast")}
+    families = ("clip", "siglip", "vit", "resnet", "whisper", "clap", "ast")
+    return {name: hub_models.save(name, folder / name) for name in families}
 
 
 def rows(index):
@@ -123,6 +124,7 @@ def test_a_model_that_reads_words_can_teach(hub, facets, language, tmp_path):
         ("siglip", "attention"),
         ("clip", "attention"),
         ("ast", "attention"),
+        ("resnet", "features"),
         ("whisper", "features"),
         ("clap", "features"),
     ],

@@ -72,6 +72,8 @@ def requested_recipe(
     """
     given = parse_overrides({key: value for key, value in (options or {}).items() if value is not None})
     changes, cases = merge(parse_overrides(overrides), given), cases_of(items)
+    if changes.get("init") == "none":
+        changes["init"] = None
     loaded = load_recipe(recipe or "tercet", size, changes, auto, cases)
     if loaded.init is None:
         return loaded

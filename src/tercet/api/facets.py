@@ -1,5 +1,6 @@
 """`--facet` and `--teacher`: several labelled datasets as one run's footage, and the teachers that join them."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -27,14 +28,15 @@ from tercet.train.teachers import Teacher, teacher_of
 _TRAINED = "trained"
 
 
-def named(pairs: Named, option: str, what: str) -> dict[str, str]:
-    """`["action=clips"]` or `{"action": "clips"}` as the latter."""
-    listed = [pairs] if isinstance(pairs, str) else pairs
+def named(pairs: Named, option: str, what: str, unnamed: str = "") -> dict[str, str]:
+    """`["action=clips"]` or `{"action": "clips"}` as the latter. A value with no name is called `unnamed`."""
+    listed = [name_of_model(pairs)] if isinstance(pairs, str | os.PathLike | Encoder) else pairs
     texts = (
         [f"{name}={name_of_model(value)}" for name, value in listed.items()] if isinstance(listed, Mapping) else listed
     )
     found: dict[str, str] = {}
-    for text in texts:
+    for text in map(name_of_model, texts):
+        text = f"{unnamed}={text}" if unnamed and "=" not in text else text
         if not (match := re.fullmatch(r"\s*([\w-]+)\s*=\s*(.*\S)\s*", text)):
             raise TercetError(f"Cannot read {option} '{text}'. Write NAME={what}, with a name of letters and digits.")
         if (name := match[1].lower()) in found:

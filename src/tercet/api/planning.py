@@ -140,8 +140,8 @@ def _without_duplicates(request: Request, found: Mapping[str, list[Item]]) -> li
     ]
 
 
-def make_plan(request: Request) -> tuple[Plan, dict[str, Store]]:
-    _check_models(request)
+def choose_items(request: Request) -> Plan:
+    """A plan with its files, in which the recipe's choices are still open."""
     recipe, found, skipped, teaching = request.recipe, {}, [], set()
     for name, catalog in request.scanned.items():
         wanted = recipe
@@ -178,7 +178,13 @@ def make_plan(request: Request) -> tuple[Plan, dict[str, Store]]:
     if held:
         say(f"Training on {len(train)} items; {len(held)} more are held out to tell whether it learned.")
     roots = {name: catalog.root for name, catalog in request.catalogs.items()}
-    plan = Plan(request.recipe, recipe, roots, train, held, skipped, list(roots) * request.pack, pictures, removed)
+    return Plan(request.recipe, recipe, roots, train, held, skipped, list(roots) * request.pack, pictures, removed)
+
+
+def make_plan(request: Request) -> tuple[Plan, dict[str, Store]]:
+    _check_models(request)
+    plan = choose_items(request)
+    recipe, train = plan.recipe, plan.items
     stores = open_stores(plan, recipe, request.workers, planned_samples(recipe, len(train)))
     sample = train[:: len(train) // _TRIAL_ITEMS + 1]
     corpus, loaders = Corpus(stores, sample), loader_workers(request.device, request.workers)

@@ -24,9 +24,26 @@ from tercet.train.job import Job
 from tercet.train.teachers import TeacherOutputs
 
 
+def check_selection(run: RunFolder, plan: Plan, selection: dict[str, str], request: Request) -> None:
+    """`selection` has the options that chose the files, which a resumed run must be given again."""
+    for option, now in selection.items():
+        if (before := plan.selection.get(option, "")) != now:
+            raise TercetError(
+                f"{run.path} holds a run on other files: {option} is '{before[:80]}' there, not '{now[:80]}'. "
+                "Repeat its command to resume it, or give --out a new folder."
+            )
+    if leaked := next(filter(request.is_reserved, plan.items), None):
+        raise TercetError(
+            f"{run.path} trains on {leaked.path}, which is now a validation or test file. Give --out a new folder."
+        )
+
+
 class Pretraining(Job):
-    def __init__(self, request: Request, selection: dict[str, str], run: RunFolder, began: float) -> None:
-        """`selection` has the options that chose the files, which a resumed run must be given again."""
+    def __init__(
+        self, request: Request, selection: dict[str, str], run: RunFolder, began: float, notice: str = ""
+    ) -> None:
+        """`notice` opens the verdict."""
+        self._notice = notice
         self.requested, self.device, self.workers = request.recipe, request.device, request.workers
         self.roots = {name: catalog.root for name, catalog in request.catalogs.items()}
         self._request, self._selection, self._run = request, selection, run
@@ -44,17 +61,7 @@ class Pretraining(Job):
         return dataclasses.replace(plan, selection=self._selection)
 
     def check(self, plan: Plan) -> None:
-        path = self._run.path
-        for option, now in self._selection.items():
-            if (before := plan.selection.get(option, "")) != now:
-                raise TercetError(
-                    f"{path} holds a run on other files: {option} is '{before[:80]}' there, not '{now[:80]}'. "
-                    "Repeat its command to resume it, or give --out a new folder."
-                )
-        if leaked := next(filter(self._request.is_reserved, plan.items), None):
-            raise TercetError(
-                f"{path} trains on {leaked.path}, which is now a validation or test file. Give --out a new folder."
-            )
+        check_selection(self._run, plan, self._selection, self._request)
         check_teachers(plan.recipe, self._request.teachers)
 
     def _start(self, recipe: Recipe) -> Model:
@@ -90,6 +97,10 @@ class Pretraining(Job):
         verdict = examination.verdict(plan.items, plan.held_out)
         if not verdict["learned"] and (collapse := near_collapse(last, recipe)):
             verdict |= {"learned": False, "collapsed": True, "summary": collapse}
+        if start and recipe.init and recipe.name == "tercet" and verdict.get("worse"):
+            model.method.load_state_dict(self._start(recipe).method.state_dict())
+            verdict["summary"] += " The start is handed over in its place."
+        verdict["summary"] = self._notice + verdict["summary"]
         model.temperatures = examination.temperatures(plan.held_out)
         self._run.save_model(model)
         self._clock("the verdict")

@@ -32,6 +32,7 @@ from tercet.evaluation.zero_shot import zero_shot, zero_shot_task
 from tercet.inference.stretches import wanted_modalities
 from tercet.recipes.evaluation import Evaluation, load_evaluation
 from tercet.recipes.loading import Overrides
+from tercet.runs.encoder import TrainedEncoder
 from tercet.runs.folder import RunFolder, folder_of
 from tercet.runs.opening import ModelLike, open_encoder
 from tercet.runtime.console import say
@@ -103,11 +104,23 @@ def evaluate(
         with_control = _has_control(encoder, len(models)) if control is None else control
         scorer = _Scorer(encoder, seen, protocol, settings, modality, part, keep, with_control, workers)
         name = encoder.name if names.count(encoder.name) == 1 else "+".join(map(str, encoder.sources)) or encoder.name
-        result = {"model": name, "protocol": protocol, "preset": preset or "default", "run": keep and str(keep)}
+        result: dict[str, Any] = {
+            "model": name,
+            "protocol": protocol,
+            "preset": preset or "default",
+            "run": keep and str(keep),
+            "start_top1": None,
+        }
         if data is None:
             result |= over_facets({name: scorer.score(path, None, None) for name, path in facets.items()})
         else:
             result |= scorer.score(data, labels, classes)
+            if control is not False and len(models) == 1 and (start := _start_of(encoder, protocol)):
+                say("Scoring its start. --no-control leaves that out.")
+                again = dataclasses.replace(
+                    scorer, encoder=start, modality=result["modality"], keep=None, control=False
+                )
+                result["start_top1"] = again.score(data, labels, classes)["top1"]
             own = folder_of(encoder) if len(models) == 1 else None
             for folder in filter(None, (own, RunFolder(keep) if keep else None)):
                 folder.note_evaluation(result | {"data": existing(data).name, "split": part})
@@ -117,7 +130,15 @@ def evaluate(
 
 def _has_control(encoder: Encoder, models: int) -> bool:
     """By default. It would double the time of a large download, and in a comparison the others stand beside it."""
-    return models == 1 and not any(part.hub for part in encoder.inputs.by_modality.values())
+    return models == 1 and not any(part.hub or part.parts for part in encoder.inputs.by_modality.values())
+
+
+def _start_of(encoder: Encoder, protocol: str) -> Encoder | None:
+    """What a run began as, if that was not random, and the protocol gives it a top1."""
+    run = folder_of(encoder)
+    if not (run and run.start.is_file() and isinstance(encoder, TrainedEncoder) and encoder.model.recipe.init):
+        return None
+    return None if protocol in ("caption", "detect", "segment") else open_encoder(run.start, encoder.device)
 
 
 def _commonest_modality(data: PathLike, asked: str | None, workers: int | None) -> list[str]:

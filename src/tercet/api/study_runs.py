@@ -69,7 +69,8 @@ class Runner:
     def run(self, cell: Cell, seed: int, folder: Path) -> None:
         settings, record = self.settings(cell), Record(key=self._key(cell))
         faceted = isinstance(self._recipe(cell, settings).method, Faceted)
-        options: Record = self.training | {"recipe": cell.recipe, "size": self.size, "seed": seed, "set": settings}
+        size = self.auto if self.size == "auto" else self.size  # named, so that it trains our own network
+        options: Record = self.training | {"recipe": cell.recipe, "size": size, "seed": seed, "set": settings}
         options |= {} if faceted else {"facet": {}, "teacher": {}}
         try:
             result = pretrain(out=folder, report=False, **options)

@@ -6,6 +6,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
+
+from tercet.api.adapting import (
+    DISTIL,
+    Adapting,
+    adapted_in,
+    as_adapted,
+    can_be_trained_on,
+    describes_a_network,
+    length_in,
+)
 from tercet.api.arguments import (
     Classes,
     Named,
@@ -20,14 +31,15 @@ from tercet.api.facets import chosen_facets, named, with_motion
 from tercet.api.launching import on_every_device
 from tercet.api.planning import Request
 from tercet.api.pretraining import Pretraining
+from tercet.catalog.items import Catalog
 from tercet.catalog.opening import open_catalog
 from tercet.catalog.splits import HELD_OUT
-from tercet.errors import TercetError
+from tercet.errors import TercetError, UnavailableError
 from tercet.methods import build_method
 from tercet.recipes.loading import Overrides, load_recipe, to_yaml
 from tercet.recipes.methods import Backbones
 from tercet.recipes.settings import SECTIONS
-from tercet.runs.folder import RunFolder
+from tercet.runs.folder import Plan, RunFolder
 from tercet.runs.model_file import Model, save_model
 from tercet.runs.opening import ModelLike
 from tercet.runs.released import load_released
@@ -37,6 +49,8 @@ from tercet.runtime.hardware import pick_device
 from tercet.runtime.storage import write_text
 from tercet.train.job import run_job
 from tercet.train.sizing import auto_size
+
+_FROM_SCRATCH = "No model could be downloaded, so this run is from scratch."
 
 
 @on_every_device(by_default=True)
@@ -64,41 +78,77 @@ def pretrain(
     set: Overrides = (),
     device: str | None = None,
 ) -> dict[str, Any]:
-    """Train encoders on DATA, and say whether they learned. The same call again resumes the run in `out`."""
+    """Make the best encoder for DATA, and say how it compares with its start. The same call again resumes `out`.
+
+    By default it adapts a download. `init="none"`, `size`, `batch_size`, `facet` or `set` trains a network of our own.
+    """
     began = time.perf_counter()
     check_workers(workers)
-    facets, teachers = named(facet, "--facet", "DATA"), named(teacher, "--teacher", "MODEL")
+    facets, teachers = named(facet, "--facet", "DATA"), named(teacher, "--teacher", "MODEL", "teacher")
     out, length = check_sources(data, facets, out), length_of(steps, epochs, minutes)
     if data is None and (labels or classes or split not in (None, HELD_OUT)):
         raise TercetError("--labels, --split and --classes are about DATA. A facet may be a table: --facet NAME=TABLE.")
+    start, is_own = name_of_model(init) if init else None, describes_a_network(size, batch_size, set)
+    if earlier := adapted_in(recipe):
+        recipe, start, seed = earlier.name, start or earlier.init, earlier.seed if seed is None else seed
+        length = length or length_in(earlier)
+        set = set or {"train": earlier.train.model_dump(include={"hold_out", "deduplicate"})}
+    if recipe == DISTIL and (len(teachers) != 1 or facets or is_own or start == "none"):
+        raise TercetError("distil takes DATA and one --teacher MODEL; and as its student, perhaps --init MODEL.")
     catalogs = {} if data is None else {"": open_catalog(data, labels, classes)}
     catalogs |= {name: open_catalog(path) for name, path in facets.items()}
+    files = [item for catalog in with_motion(catalogs).values() for item in catalog.items]
+    excluded = [exclude] if isinstance(exclude, str | os.PathLike) else exclude
     run, where = RunFolder(out), pick_device(device)
-    with run.claimed():
-        plan = run.read_plan()
-        options = {**length, "train.batch_size": batch_size, "seed": seed, "init": init and name_of_model(init)}
-        files = [item for catalog in with_motion(catalogs).values() for item in catalog.items]
-        auto = plan.recipe.size if plan else auto_size(where, len(files))
-        requested = requested_recipe(recipe, size, set, auto, files, options, plan.requested if plan else None)
-        excluded = [exclude] if isinstance(exclude, str | os.PathLike) else exclude
-        catalogs = chosen_facets(requested, catalogs, teachers)
-        request = Request(requested, catalogs, teachers, excluded, split, pack, workers, where)
-        kept = sorted({label for item in catalogs[""].items for label in item.labels}) if classes else []
-        selection = {
-            "--split": next(iter(catalogs.values())).splits[0] if split is None else str(split),
+
+    def selection_of(chosen: dict[str, Catalog]) -> dict[str, str]:
+        kept = sorted({label for item in chosen[""].items for label in item.labels}) if classes else []
+        return {
+            "--split": next(iter(chosen.values())).splits[0] if split is None else str(split),
             "--classes": ",".join(kept),
             "--labels": Path(labels).name if labels else "",
-            "--teacher": ",".join(teachers),
+            "--teacher": ",".join(teachers.values() if recipe == DISTIL else teachers),
             "--exclude": ",".join(sorted(Path(path).name for path in excluded)),
         }
-        result, has_trained = run_job(Pretraining(request, selection, run, began), run, plan)
+
+    def from_a_download(plan: Plan | None) -> tuple[dict[str, Any], bool]:
+        usable = requested_recipe("tercet", "tiny", set, "tiny", files, {"seed": seed})
+        requested = as_adapted(usable, DISTIL if recipe == DISTIL else "tercet", start, length)
+        request = Request(requested, catalogs, {}, excluded, split, False, workers, where)
+        return Adapting(request, next(iter(teachers.values()), None), run, began).run(plan, selection_of(catalogs))
+
+    def of_our_own(plan: Plan | None, notice: str = "") -> tuple[dict[str, Any], bool]:
+        options = {**length, "train.batch_size": batch_size, "seed": seed, "init": start}
+        auto = plan.recipe.size if plan else auto_size(where, len(files))
+        requested = requested_recipe(recipe, size, set, auto, files, options, plan.requested if plan else None)
+        chosen = chosen_facets(requested, catalogs, teachers)
+        request = Request(requested, chosen, teachers, excluded, split, pack, workers, where)
+        return run_job(Pretraining(request, selection_of(chosen), run, began, notice), run, plan)
+
+    with run.claimed():
+        plan = run.read_plan()
+        is_default = recipe in (None, "tercet") and not (facets or teachers or is_own or start == "none")
+        if plan is not None:  # a run goes on as it began
+            adapts = recipe == DISTIL or (is_default and plan.recipe.method.kind == "adapted")
+        else:
+            adapts = recipe == DISTIL or (is_default and not can_be_trained_on(start, where))
+        try:
+            result, has_trained = from_a_download(plan) if adapts else of_our_own(plan)
+        except UnavailableError as error:
+            if not (adapts and plan is None and start is None and recipe != DISTIL):
+                raise
+            say(f"{error} {_FROM_SCRATCH}")
+            result, has_trained = of_our_own(None, f"{_FROM_SCRATCH} ")
         if not has_trained:
-            say("This run is finished. To train it further, give a greater --steps, --epochs or --minutes.")
+            further = "" if adapts else " To train it further, give a greater --steps, --epochs or --minutes."
+            say(f"This run is finished.{further}")
         needs_report = has_trained or not ranks.first((run.path / "report.html").exists)
-        return _reported(run, result, request, report and needs_report)
+        return _reported(run, result, where, workers, report and needs_report)
 
 
-def _reported(run: RunFolder, result: dict[str, Any], request: Request, wanted: bool) -> dict[str, Any]:
+def _reported(
+    run: RunFolder, result: dict[str, Any], device: torch.device, workers: int | None, wanted: bool
+) -> dict[str, Any]:
     page = run.path / "report.html"
     if wanted:
         from tercet.reporting.report import report_page, write_report  # matplotlib takes a while to import
@@ -106,7 +156,7 @@ def _reported(run: RunFolder, result: dict[str, Any], request: Request, wanted: 
         if objection := ranks.first(lambda: report_page(page, [run], media=True).objection):
             say(f"{page} {objection}, so it stays. Move it away and run `tercet report` for a new one.")
         else:
-            ranks.first(lambda: write_report([run], page, True, request.device, request.workers))
+            ranks.first(lambda: write_report([run], page, True, device, workers))
     return result | {"run": str(run.path), "report": str(page) if page.exists() else None}
 
 

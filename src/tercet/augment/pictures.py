@@ -64,6 +64,8 @@ class PicturePipeline:
         match step:
             case steps.Flip():
                 return [Stage(spatial.flip, chosen)]
+            case steps.Rotate():
+                return [Stage(spatial.rotate_mirrored, chosen, [rng.uniform(-step.degrees, step.degrees, count)])]
             case steps.Grey():
                 return [Stage(colour.grey, chosen)]
             case steps.Blur():

@@ -89,6 +89,15 @@ def rotate(x: Tensor, degrees: Tensor) -> Tensor:
     return _resample(x, across * cos + middle_x - down * sin, across * sin + middle_y + down * cos)
 
 
+def rotate_mirrored(x: Tensor, degrees: Tensor) -> Tensor:
+    """The corners are filled by mirroring, so that a network cannot tell a turned picture by them."""
+    angles, aspect = degrees.flatten().deg2rad(), x.shape[4] / x.shape[3]
+    cos, sin, zero = angles.cos(), angles.sin(), torch.zeros_like(angles)
+    matrices = torch.stack([cos, -sin / aspect, zero, sin * aspect, cos, zero], 1).view(-1, 2, 3)
+    grid = functional.affine_grid(matrices, [len(x), 1, *x.shape[3:]], align_corners=False)
+    return functional.grid_sample(x.flatten(1, 2), grid, padding_mode="reflection", align_corners=False).view(x.shape)
+
+
 def only_still(x: Tensor) -> Tensor:
     return x[:, :, :1].expand_as(x).contiguous()
 

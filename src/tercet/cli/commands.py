@@ -24,7 +24,7 @@ app = typer.Typer(
 Data = Annotated[str, Argument(metavar="DATA", help="A folder of media files, in any arrangement.")]
 OptionalData = Annotated[str | None, Argument(metavar="[DATA]", help="A folder of media files.")]
 Recipe = Annotated[
-    str | None, Option(metavar="NAME|FILE", help="By default tercet, which uses whatever the folder holds.")
+    str | None, Option(metavar="NAME|FILE", help="By default tercet, which uses whatever the folder holds; or distil.")
 ]
 Size = Annotated[str, Option(metavar="auto|tiny|small|paper", help="The size of the model and its input.")]
 Set = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Change a setting; may be repeated.")]
@@ -37,7 +37,8 @@ Split = Annotated[
 Classes = Annotated[str | None, Option(metavar="FILE|A,B", help="Keep only these classes.")]
 Facets = Annotated[list[str] | None, Option(metavar="NAME=DATA", help="A labelled dataset; may be repeated.")]
 Teachers = Annotated[
-    list[str] | None, Option(metavar="NAME=MODEL", help="A facet's teacher: a classifier, or a model that reads words.")
+    list[str] | None,
+    Option(metavar="[NAME=]MODEL", help="A facet's teacher: a classifier, or a model that reads words."),
 ]
 _MODELS = "A run, timm/NAME, hf/ORG/NAME, a transformers folder, A+B for picture and sound, or auto."
 Model = Annotated[str, Argument(metavar="MODEL", help=_MODELS)]
@@ -124,7 +125,9 @@ def pretrain(
     minutes: Annotated[float | None, Option(help="Train for about this long.")] = None,
     batch_size: Annotated[int | None, Option(help="By default, as suits the recipe and the memory.")] = None,
     seed: Seed = None,
-    init: Annotated[str | None, Option(metavar="MODEL", help="Start from this model's weights.")] = None,
+    init: Annotated[
+        str | None, Option(metavar="MODEL", help="The model to start from; none for scratch. By default, auto.")
+    ] = None,
     facet: Facets = None,
     teacher: Teachers = None,
     exclude: Annotated[
@@ -140,7 +143,7 @@ def pretrain(
     device: Device = None,
     as_json: Json = False,
 ) -> None:
-    """Train encoders on DATA, and say whether they learned."""
+    """Make the best encoder for DATA, and say how it compares with its start."""
     _call("pretrain", text.pretrain, locals())
 
 

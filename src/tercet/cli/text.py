@@ -67,7 +67,7 @@ def pretrain(result: Result) -> str:
         [s["name"], f"{s['trained']:.1f}", f"{s['untrained']:.1f}", _range(s["gain_interval"], "+"), s["outcome"]]
         for s in verdict["scores"]
     ]
-    table = [_table([["held-out score (%)", "trained", "untrained", "gain", ""], *rows])] if rows else []
+    table = [_table([["held-out score (%)", "now", "at the start", "gain", ""], *rows])] if rows else []
     page = "; open its report.html to see more" if result["report"] else ""
     return "\n".join([verdict["summary"], *table, f"The run is in {result['run']}{page}."])
 
@@ -97,6 +97,8 @@ def evaluate(result: Result) -> str:
         "{protocol} on {modality}: {items} test items, {skipped} skipped".format(**result) + splits,
         _table([["score (%)", "trained", "95% interval", "untrained" if untrained else ""], *rows]),
     ]
+    if result.get("start_top1") is not None:
+        lines.append(f"The model that it started from gets {result['start_top1']:.1f}.")
     if result.get("chosen"):
         lines.append("Chosen on held-out training files: " + ", ".join(f"{value:g}" for value in result["chosen"]))
     if result.get("run"):

@@ -1,6 +1,6 @@
 """`auto`: our choice of model for what a folder holds."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 
@@ -25,26 +25,39 @@ CHOICES = {
         "hf/openai/whisper-base": "Apache-2.0",
     },
 }
+# What `pretrain` fits to specialist files. That takes thousands of passes, and layers that keep more than names.
+SPECIALISTS = {
+    "video": {"hf/facebook/dinov2-small": "Apache-2.0"},
+    "audio": {"hf/openai/whisper-small": "Apache-2.0", "hf/openai/whisper-base": "Apache-2.0"},
+}
+HELPER = "timm/resnet18.a1_in1k"  # a ConvNet, whose mistakes are not a ViT's
+STUDENTS = {"video": "timm/mobilenetv3_large_100.ra_in1k", "audio": "hf/openai/whisper-tiny"}
 
 
-def _best_for(modality: str, device: torch.device) -> Encoder | None:
-    for name, licence in CHOICES[modality].items():
+def licence_of(name: str) -> str | None:
+    """Of the models that Tercet picks by itself."""
+    known = dict.fromkeys((HELPER, *STUDENTS.values()), "Apache-2.0")
+    for choices in (*CHOICES.values(), *SPECIALISTS.values()):
+        known |= choices
+    return known.get(name.partition("@")[0])
+
+
+def best_of(choices: Mapping[str, str], modality: str, device: torch.device) -> tuple[Encoder, str]:
+    """The first that can be had, with its name."""
+    for name in choices:
         try:
-            encoder = TransformersEncoder(name, device)
+            return TransformersEncoder(name, device), name
         except UnavailableError as error:
-            say(f"{error} auto takes its next choice.")
-            continue
-        say(f"auto: {name} for the {SECTIONS[modality]} ({licence}).")
-        return encoder
-    return None
+            say(f"{error} auto takes its next choice, if it has one.")
+    raise UnavailableError(
+        f"Cannot get any of auto's {SECTIONS[modality]} models. Go online once, or name a MODEL of your own."
+    )
 
 
 def choose(modalities: Sequence[str], device: torch.device) -> Encoder:
     sides = []
     for modality in modalities:
-        if (side := _best_for(modality, device)) is None:
-            raise UnavailableError(
-                f"Cannot get any of auto's {SECTIONS[modality]} models. Go online once, or name a MODEL of your own."
-            )
-        sides.append(side)
+        encoder, name = best_of(CHOICES[modality], modality, device)
+        say(f"auto: {name} for the {SECTIONS[modality]} ({CHOICES[modality][name]}).")
+        sides.append(encoder)
     return Pair(*sides) if len(sides) == 2 else sides[0]

@@ -100,6 +100,10 @@ class Encoder:
             f"is paired with text, such as {example}, or train one with --facet NAME=DATA."
         )
 
+    def text_source(self, modality: str) -> str | Path | None:
+        """The transformers model whose text tower reads words for it, if one does."""
+        return None
+
     def tower(self, modality: str) -> nn.Module:
         if modality not in self._towers:
             self._towers[modality] = self.load_tower(modality).to(self.device).eval()

@@ -134,6 +134,9 @@ class TransformersEncoder(Encoder):
         model = _read_network(self._folder, family.architecture, self.name, family, config=config, **family.options)
         return family(model)
 
+    def text_source(self, modality: str) -> str | Path | None:
+        return self.sources[0] if modality in self.worded else None
+
     def untrained(self) -> Encoder:
         return Untrained(self)
 

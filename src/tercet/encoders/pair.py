@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 
 from torch import nn
 
@@ -40,6 +41,9 @@ class Pair(Encoder):
 
     def load_tower(self, modality: str) -> nn.Module:
         return self._sides[modality].backbone(modality)
+
+    def text_source(self, modality: str) -> str | Path | None:
+        return self._sides[modality].text_source(modality)
 
     def untrained(self) -> Encoder:
         return Untrained(self)

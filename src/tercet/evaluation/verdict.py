@@ -65,23 +65,19 @@ class Examination:
             items, plan = calibration_sample(self._recipe, modality, self._having(some(trained_on, 50_000), modality))
             calibrate(self._encoders, self._stores, items, plan, self._workers)
         results = self._scores(trained_on, some(held, MOST_HELD)) if held else ()
-        scores = [_compare(*result) for result in results if len(set(result.sources)) >= FEWEST]
+        scores = [compare(*result) for result in results if len(set(result.sources)) >= FEWEST]
         if not scores:
             cause = (
                 f"that takes at least {3 * FEWEST} recordings" if self._recipe.train.hold_out else "none was held out"
             )
             return {"learned": None, "summary": f"Too few files to tell whether it learned: {cause}.", "scores": []}
-        better, worse = ([s["name"] for s in scores if s["outcome"] == outcome] for outcome in ("better", "worse"))
-        learned = len(better) > len(worse)
-        control = "the network that it started from" if self._recipe.init else "the untrained network"
-        if learned:
-            summary = f"It learned: it beats {control} in {len(better)} of {len(scores)} held-out scores."
-        else:
-            summary = (
-                f"It did not learn: on held-out files it is not clearly better than {control}. "
-                "Train for longer, add files, or try another optimiser.lr."
-            )
-        return {"learned": learned, "summary": summary, "scores": scores}
+        if not self._recipe.init:
+            return _verdict(scores, scores, "the untrained network")
+        # Training raises the other scores by construction, even while it spoils a start that was good.
+        if labelled := [score for score in scores if score["name"].endswith("k-NN")]:
+            return _verdict(scores, labelled, "the network that it started from")
+        summary = "Without labels it cannot tell whether it beats the network that it started from."
+        return {"learned": None, "summary": summary, "scores": scores}
 
     def temperatures(self, held: Sequence[Item]) -> dict[str, float]:
         """For each facet with labelled items among those held out, the one that calibrates what `tag` gives."""
@@ -135,7 +131,7 @@ class Examination:
         for modality in self._recipe.modalities:
             # Plain windows would be no test: their colours alone tell recordings apart.
             rows, read = self._embed(held, modality, augmented=True)
-            matches = [_matching(each[:, :_WINDOWS], each[:, _WINDOWS:], read) for each in rows]
+            matches = [matching(each[:, :_WINDOWS], each[:, _WINDOWS:], read) for each in rows]
             yield Score(f"{SECTIONS[modality]} finds another view", matches, [item.source for item in read])
 
     @torch.no_grad()
@@ -150,8 +146,20 @@ class Examination:
                 method.project(name, "cross", x.flatten(0, 1).to(self._device)).cpu().unflatten(0, x.shape[:2])
                 for name, x in rows.items()
             )
-            matches.append(_matching(video.mean(1, keepdim=True), audio.mean(1, keepdim=True), list(seen)))
+            matches.append(matching(video.mean(1, keepdim=True), audio.mean(1, keepdim=True), list(seen)))
         yield Score("picture finds its sound", matches, [item.source for item in seen])
+
+
+def _verdict(scores: list[dict[str, Any]], counted: list[dict[str, Any]], control: str) -> dict[str, Any]:
+    better, worse = (sum(score["outcome"] == outcome for score in counted) for outcome in ("better", "worse"))
+    if better > worse:
+        summary = f"It learned: it beats {control} in {better} of {len(counted)} held-out scores."
+    else:
+        summary = (
+            f"It did not learn: on held-out files it is {'worse' if worse > better else 'not clearly better'} than "
+            f"{control}. Train for longer, add files, or try another optimiser.lr."
+        )
+    return {"learned": better > worse, "worse": worse > better, "summary": summary, "scores": scores}
 
 
 def _within_facet(item: Item) -> Item:
@@ -177,7 +185,7 @@ def _knn(name: str, tests: Embedded, banks: Embedded) -> Score:
     )
 
 
-def _matching(queries: Tensor, keys: Tensor, items: Sequence[Item]) -> Tensor:
+def matching(queries: Tensor, keys: Tensor, items: Sequence[Item]) -> Tensor:
     """From [items, windows, D] twice: how often an item's own key beats another source's. Chance is a half."""
     numbers = {item.source: number for number, item in enumerate(items)}
     source = torch.tensor([numbers[item.source] for item in items])
@@ -187,7 +195,7 @@ def _matching(queries: Tensor, keys: Tensor, items: Sequence[Item]) -> Tensor:
     return (wins.mean(0) * others).sum(1) / others.sum(1)
 
 
-def _compare(name: str, results: list[Tensor], sources: list[str], more: Mapping[str, Any]) -> dict[str, Any]:
+def compare(name: str, results: list[Tensor], sources: list[str], more: Mapping[str, Any]) -> dict[str, Any]:
     trained, untrained = (100 * values.double() for values in results)
     low, high = interval(mean_of(trained - untrained), sources, _LEVEL)
     gain = float((trained - untrained).mean())

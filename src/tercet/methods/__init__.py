@@ -2,6 +2,7 @@
 
 import torch
 
+from tercet.methods.adapted import Adapted, Taught
 from tercet.methods.base import Method
 from tercet.methods.captioner import Captioner
 from tercet.methods.crisscross import CrissCross
@@ -15,6 +16,8 @@ from tercet.recipes.settings import Recipe
 
 METHODS: dict[str, type[Method]] = {
     "backbones": Method,
+    "adapted": Adapted,
+    "taught": Taught,
     "tercet": Tercet,
     "crisscross": CrissCross,
     "mufi": Mufi,

@@ -35,6 +35,8 @@ class Output(NamedTuple):
 class Method(nn.Module):
     """A recipe's backbones. A subclass adds its heads and its loss."""
 
+    has_a_loader = True  # which needs cores too, as stored batches do not
+
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
         self.backbones = nn.ModuleDict({name: build_backbone(part) for name, part in recipe.by_modality.items()})

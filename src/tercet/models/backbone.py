@@ -19,9 +19,14 @@ class Backbone(nn.Module):
         """The last map: [B, C, T', H', W'] or [B, C, mels', frames']."""
         raise NotImplementedError
 
-    def dense_map(self, x: Tensor) -> Tensor:
-        """A map fine enough to follow outlines with."""
+    def dense_map(self, x: Tensor, stride: int = 16) -> Tensor:
+        """A map fine enough to follow outlines with: its cells are `stride` pixels apart, if it has such a map."""
         return self.feature_map(x)
+
+    def levels(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """The last map; and [B, C] pooled at several depths, with the output last. Earlier ones keep more detail."""
+        maps, vector = self.map_and_vector(x)
+        return maps, [vector]
 
     @property
     def has_attention(self) -> bool:
@@ -33,6 +38,10 @@ class Backbone(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.map_and_vector(x)[1]
+
+    def length(self, x: Tensor) -> Tensor:
+        """[B], of its output before that is normalised."""
+        return self(x).norm(dim=1)  # type: ignore[no-any-return]
 
     def map_and_vector(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The last map and the output, from one pass."""
@@ -84,6 +93,16 @@ def along_time(layer: Callable[[Tensor], Tensor], frames: Tensor, clips: int) ->
 def as_maps(maps: Tensor, x: Tensor) -> Tensor:
     """The maps of `as_frames(x)`, with the time axis that `x` had."""
     return maps.view(x.shape[0], -1, *maps.shape[1:]).transpose(1, 2) if x.ndim == 5 else maps
+
+
+def over_frames(rows: Tensor, x: Tensor) -> Tensor:
+    """From a row for each of `as_frames(x)` to each clip's mean."""
+    return rows.reshape(x.shape[0], -1, rows.shape[1]).mean(1)
+
+
+def quarters(count: int) -> list[int]:
+    """The places of the layers that end each quarter of a network."""
+    return sorted({max(count * quarter // 4 - 1, 0) for quarter in range(1, 5)})
 
 
 def to_patches(weights: Tensor, patches: int) -> Tensor:

@@ -7,7 +7,16 @@ from torch import Tensor
 from torch.nn import functional
 
 from tercet.errors import TercetError, suggest
-from tercet.models.backbone import Backbone, as_frames, as_maps, channels_last, to_patches
+from tercet.models.backbone import (
+    Backbone,
+    as_frames,
+    as_maps,
+    channels_last,
+    mean_over_space,
+    over_frames,
+    quarters,
+    to_patches,
+)
 from tercet.recipes.settings import Picture, Sound
 
 _ANY_SIZE = ["vision_transformer", "deit", "eva"]  # families that can be told to take any size
@@ -83,12 +92,22 @@ class TimmBackbone(Backbone):
             )
         return as_maps(self.model.forward_features(self._frames(x)), x)
 
-    def dense_map(self, x: Tensor) -> Tensor:
-        """A ViT's last map; a ConvNet's last at a stride of 16, which is as fine as a ViT's."""
+    def levels(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
+        if not hasattr(self.model, "forward_intermediates"):
+            return super().levels(x)
+        depth = len(self.model.feature_info)
+        wanted = list(range(depth))[-4:] if depth <= 6 else quarters(depth)  # a ConvNet's stages, or a ViT's blocks
+        last, inner = self.model.forward_intermediates(self._frames(x), indices=wanted)
+        maps = as_maps(inner[-1], x)
+        pooled = [mean_over_space(each) for each in (*inner[:-1], as_frames(maps))]
+        return maps, [over_frames(rows, x) for rows in (*pooled, self.model.forward_head(last))]
+
+    def dense_map(self, x: Tensor, stride: int = 16) -> Tensor:
+        """A ViT's last map; a ConvNet's last at that stride."""
         strides = [level["reduction"] for level in self.model.feature_info]
-        if strides[-1] <= 16 or not hasattr(self.model, "forward_intermediates"):
+        if strides[-1] <= stride or not hasattr(self.model, "forward_intermediates"):
             return self.feature_map(x)
-        level = [sum(stride <= 16 for stride in strides) - 1]
+        level = [sum(each <= stride for each in strides) - 1]
         maps = self.model.forward_intermediates(
             self._frames(x), indices=level, stop_early=True, intermediates_only=True
         )

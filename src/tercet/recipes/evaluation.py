@@ -52,7 +52,7 @@ class Evaluation(Settings):
 
     def applied_to(self, inputs: Inputs) -> Inputs:
         """An encoder's inputs, as this evaluation feeds them."""
-        if fixed := {*self.picture, *self.sound} & {"backbone", "width", "blocks", "patch", "layout", "hub"}:
+        if fixed := {*self.picture, *self.sound} & {"backbone", "width", "blocks", "patch", "layout", "hub", "parts"}:
             raise TercetError(f"An evaluation can change a model's input, but not its {min(fixed)}.")
         tree = inputs.model_dump()
         changes = {part: getattr(self, part) for part in ("picture", "sound") if tree[part]}

@@ -37,6 +37,24 @@ class Backbones(_Method):
     kind: Literal["backbones"] = "backbones"
 
 
+class Adapted(_Method):
+    """Downloaded networks, with what was fitted to the user's files on top."""
+
+    takes_either: ClassVar[bool] = True
+    kind: Literal["adapted"] = "adapted"
+    starts: tuple[str, ...] = ()  # the models that it is made of
+    text: dict[str, str] = Field(default_factory=dict)  # by modality, the model in whose space its embedding begins
+    cross: Natural = 0  # the width of the space that picture and sound share
+
+
+class Taught(_Method):
+    """A picture network that predicts stored features of the sound, step by step."""
+
+    views: ClassVar[int] = 1
+    kind: Literal["taught"] = "taught"
+    teacher: str = ""  # its identity
+
+
 class Paired(_Method):
     """Which of CrissCross's pairs of views are used."""
 
@@ -241,5 +259,6 @@ class Detect(_Method):
 
 
 MethodSettings = Annotated[
-    Tercet | CrissCross | Mvma | Dino | Mufi | Supervised | Detect | Caption | Backbones, Field(discriminator="kind")
+    Tercet | CrissCross | Mvma | Dino | Mufi | Supervised | Detect | Caption | Backbones | Adapted | Taught,
+    Field(discriminator="kind"),
 ]

@@ -42,6 +42,7 @@ class Picture(Settings):
     framing: Literal["square", "timm", "transformers", "whole"] = "square"
     stride: Positive | None = None  # seconds of a file that one window stands for; by default, a tenth of it
     hub: str | None = None  # for an hf/ backbone, its configuration as JSON
+    parts: str | None = None  # for a blend, its networks and their projections' sizes, as JSON
     bicubic: bool = False
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     std: tuple[Positive, Positive, Positive] = (0.229, 0.224, 0.225)
@@ -91,6 +92,7 @@ class Sound(Settings):
     std: Positive = 4.41
     stride: Positive | None = None  # if set, a file is heard whole, in equal windows of at most so many seconds
     hub: str | None = None  # for an hf/ backbone, its configuration and its own front end, as JSON
+    parts: str | None = None  # as for a picture
     augment: SoundAugment = SoundAugment()
     more_augment: tuple[SoundAugment, ...] = ()  # further pipelines, which every window goes through too
     local: LocalSound | None = None

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from tercet.recipes.fields import Amount, Count, Range, Settings, Share
+from tercet.recipes.fields import Amount, Count, Positive, Range, Settings, Share
 from tercet.recipes.policy import Policy
 
 
@@ -22,6 +22,12 @@ class Jitter(Settings):
     contrast: Amount = 0.4
     saturation: Amount = 0.4
     hue: float = Field(default=0.2, ge=0, le=0.5)
+
+
+class Rotate(Settings):
+    op: Literal["rotate"] = "rotate"
+    p: Share = 1.0
+    degrees: Positive = 30  # at most, either way
 
 
 class Grey(Settings):
@@ -98,6 +104,7 @@ Step = (
     | Jitter
     | Grey
     | Blur
+    | Rotate
     | Solarise
     | AutoAugment
     | RandAugment

@@ -9,6 +9,11 @@ from tercet.runs.folder import Plan
 
 def advice(plan: Plan, result: dict[str, Any], rows: Sequence[dict[str, Any]]) -> Iterator[str]:
     recipe, verdict = plan.recipe, result["verdict"]
+    if recipe.method.kind == "adapted":
+        if not any(item.labels for item in plan.items):
+            yield "Label a few files of each kind, and tercet evaluate scores it beside its start."
+        yield "Put it to work: tercet embed, and then tercet search."
+        return
     losses = [row["loss"] for row in rows if row["loss"] is not None]
     if verdict["learned"] is None:
         yield "Add recordings, so that some can be held out; or score the run on labelled files with tercet evaluate."
@@ -26,7 +31,7 @@ def advice(plan: Plan, result: dict[str, Any], rows: Sequence[dict[str, Any]]) -
     elif verdict["learned"] is False:
         yield "The loss fell, but held-out files gained nothing. More recordings, and more varied ones, help most."
     if recipe.init is None and len(plan.items) < 20_000:
-        yield "Start from ImageNet: --init timm/resnet18.a1_in1k. With little data, that is usually the largest gain."
+        yield "Leave out --recipe, --size and --set, to adapt a download. With little data, that is the largest gain."
     if recipe.method.kind in ("crisscross", "mvma", "dino") and len(plan.items) < 20_000:
         yield "Try --recipe tercet, which is made for small collections."
     if rows and (wait := statistics.median(row["data_wait"] for row in rows)) > 0.5:

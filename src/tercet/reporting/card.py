@@ -3,6 +3,7 @@
 from typing import Any
 
 from tercet import __version__
+from tercet.encoders.auto import licence_of
 from tercet.encoders.encoder import Encoder
 from tercet.recipes.loading import to_yaml
 from tercet.reporting.pages import TEMPLATES
@@ -31,6 +32,7 @@ def model_card(encoder: Encoder, form: str, encoders: dict[str, Any]) -> str:
         text=markdown_text,
         version=__version__,
         origin=" and ".join(source if isinstance(source, str) else LOCAL for source in encoder.sources) or LOCAL,
+        starts={name: licence_of(name) for name in getattr(recipe and recipe.method, "starts", ())},
         inputs=encoder.inputs,
         recipe=recipe,
         yaml=recipe and to_yaml(recipe).replace("\n", "\n    "),

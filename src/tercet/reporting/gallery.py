@@ -60,10 +60,12 @@ def _modality(
             itertools.islice((i for i in some(items, 20 * count) if not obstacle(i, [modality], i.info.still)), count)
         )
 
-    items = having(plan.held_out, _POINTS // 2)
-    items += having(plan.items, _POINTS - len(items))
+    is_heavy = model.recipe.method.kind == "adapted"
+    count = _POINTS // 4 if is_heavy else _POINTS
+    items = having(plan.held_out, count // 2)
+    items += having(plan.items, count - len(items))
     stores = {name: Store(root) for name, root in plan.roots.items()}
-    windows = Windows.of(model.recipe, [modality], 1 if all(item.info.still for item in items) else 2)
+    windows = Windows.of(model.recipe, [modality], 1 if is_heavy or all(item.info.still for item in items) else 2)
     rows, read, _ = extract(
         Engine(windows, stores, device, workers), {0: (modality, model.method.backbone(modality))}, items
     )
@@ -117,6 +119,6 @@ def gallery(model: Model, plan: Plan, media: bool, device: torch.device, workers
     parts = [part for m in model.recipe.modalities if (part := _modality(model, plan, m, media, device, workers))]
     if not parts:
         return None
-    augmented = media and plan.recipe.method.kind not in ("detect", "caption")
+    augmented = media and plan.recipe.method.kind not in ("detect", "caption", "adapted")
     values = charts.histograms({part["name"]: part.pop("values") for part in parts})
     return {"modalities": parts, "values": values, "views": augmented and _views(plan)}

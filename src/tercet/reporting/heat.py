@@ -32,17 +32,18 @@ def _flat(maps: Tensor) -> Tensor:
 
 def grad_cam(backbone: Backbone, score: Callable[[], Tensor]) -> Tensor:
     """The last map's channels, weighted by the mean gradient of `score`, which runs the backbone."""
-    plain, kept = {name: getattr(backbone, name) for name in ("feature_map", "map_and_vector")}, []
+    ways_out = ("feature_map", "map_and_vector", "map_and_features")
+    plain, kept = {name: getattr(backbone, name) for name in ways_out if hasattr(backbone, name)}, []
 
     def watched(name: str) -> Callable[[Tensor], Any]:
         def call(x: Tensor) -> Any:
             out = plain[name](x.detach().requires_grad_())  # even if the weights are frozen
-            kept.append(out[0] if name == "map_and_vector" else out)
+            kept.append(out if name == "feature_map" else out[0])
             return out
 
         return call
 
-    # A head may take the map or the pooled vector. Neither way out of the backbone is a module that could be hooked.
+    # A head may take the map or the pooled vector. No way out of the backbone is a module that could be hooked.
     vars(backbone).update({name: watched(name) for name in plain}, forward=lambda x: backbone.map_and_vector(x)[1])
     try:
         with torch.enable_grad():
@@ -119,7 +120,7 @@ def heats(encoder: Encoder, kind: str, modality: str, inputs: dict[str, Tensor])
         return _flat(backbone.attention(part))
 
     def of_length(part: Tensor) -> Tensor:
-        return grad_cam(backbone, lambda: backbone(part).norm(dim=1))
+        return grad_cam(backbone, lambda: backbone.length(part))
 
     def of_agreement(part: Tensor, sound: Tensor) -> Tensor:
         with torch.no_grad():

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from tercet.catalog.names import readable
 from tercet.encoders.encoder import Encoder, weights_digest
+from tercet.encoders.from_transformers import TransformersEncoder
 from tercet.encoders.labels import Labels, Words
 from tercet.errors import TercetError, suggest
 from tercet.inference.stretches import Windows
@@ -21,7 +22,7 @@ from tercet.models.language import pool_texts
 from tercet.recipes.methods import Faceted
 from tercet.runs import model_file
 from tercet.runs.model_file import Model
-from tercet.runs.privacy import LANGUAGE_FOLDER, LOCAL
+from tercet.runs.privacy import LANGUAGE_FOLDER, LOCAL, source_of
 
 
 class TrainedEncoder(Encoder):
@@ -31,6 +32,8 @@ class TrainedEncoder(Encoder):
         self.name, self.inputs, self.modalities = "This model", model.recipe, model.recipe.modalities
         self.spaces = (BACKBONE, *model.method.spaces())
         self.worded = self.modalities if getattr(model.recipe.method, "facet_spaces", ()) else ()
+        self._text: dict[str, str] = getattr(model.recipe.method, "text", {})
+        self.worded = self.worded or tuple(self._text)
         self.trained_on, self.ranges = model.trained_on, model.ranges
 
     @classmethod
@@ -67,11 +70,16 @@ class TrainedEncoder(Encoder):
         # A classifier of picture and sound was fitted and scored on windows of both that share their centres.
         return dataclasses.replace(super().windows(modalities, count), together=isinstance(self._method, Supervised))
 
+    def text_source(self, modality: str) -> str | Path | None:
+        return source_of(self._text[modality]) if modality in self._text else None
+
     def untrained(self) -> Encoder:
         return TrainedEncoder(Model(self.model.recipe, build_method(self.model.recipe)), self.device)
 
     def words(self, texts: Sequence[str], modality: str, facet: str | None = None) -> Words:
         settings = self.model.recipe.method
+        if modality in self._text:
+            return self._words_of_its_start(texts, modality, facet)
         if modality not in self.worded or not isinstance(settings, Faceted):
             return super().words(texts, modality)
         space, facets = self._method.words, list(settings.facets)
@@ -83,6 +91,16 @@ class TrainedEncoder(Encoder):
         shared = space.table[space.members[place] > 0].mean(0).cpu()
         name = facets[place]
         return Words(f"facet_{name}", name, vectors.cpu(), lambda q: space.against(q, vectors), shared)
+
+    def _words_of_its_start(self, texts: Sequence[str], modality: str, facet: str | None) -> Words:
+        """Its embedding begins with a vector in the start's space, so the start's words need only padding."""
+        source = source_of(self._text[modality])
+        if source is None or (isinstance(source, Path) and not source.is_dir()):
+            raise TercetError("This model reads words through a local model, which is not where it was.")
+        words = TransformersEncoder(source, self.device).words(texts, modality, facet)
+        width = words.vectors.shape[1]
+        padded = functional.pad(words.vectors, (0, self._method.backbone(modality).dim - width))
+        return words._replace(vectors=padded, logits=lambda embeddings: words.logits(embeddings[:, :width]))
 
     def _in_label_space(self, settings: Faceted, texts: Sequence[str]) -> Tensor:
         """S(text), [N, dimensions]. A label that it knows goes first, to show that the language model is the same."""

@@ -133,7 +133,8 @@ class RunFolder:
             result: dict[str, Any] = json.loads(self._result.read_bytes())
         except FileNotFoundError, ValueError:  # a damaged one is made again from the checkpoint
             return None
-        return result if (not plan or result.get("steps") == plan.recipe.train.steps) and self.model.exists() else None
+        is_current = not plan or plan.recipe.method.kind == "adapted" or result.get("steps") == plan.recipe.train.steps
+        return result if is_current and self.model.exists() else None
 
     @_on_first_rank
     def write_result(self, result: dict[str, Any]) -> None:

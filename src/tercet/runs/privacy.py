@@ -29,6 +29,16 @@ def _with_language(recipe: Recipe, name: str) -> Recipe:
     return recipe.model_copy(update={"method": recipe.method.model_copy(update={"language": language})})
 
 
+def public_name(source: str | Path) -> str:
+    """For a model file: a hub's name as it is, and for a folder a token that only this user's cache knows."""
+    return source if isinstance(source, str) else f"{LOCAL} {places.remember(source)}"
+
+
+def source_of(name: str) -> str | Path | None:
+    """The reverse; None for a folder that is not known here."""
+    return places.recall(name.removeprefix(f"{LOCAL} ")) if name.startswith(LOCAL) else name
+
+
 def without_paths(recipe: Recipe) -> Recipe:
     if recipe.init and not all(map(_is_public, recipe.init.split("+"))):
         recipe = recipe.model_copy(update={"init": LOCAL})

@@ -18,7 +18,7 @@ from tercet.runtime.console import say
 
 IMAGENET = "imagenet"
 _NETWORK = ("backbone", "width", "blocks", "mean", "std")
-_OF_THE_HUB = ("hub", "framing", "test_crop", "stride")  # which a transformers model brings along too
+_OF_THE_HUB = ("hub", "parts", "framing", "test_crop", "stride")  # which a download or a blend brings along too
 _SHAPE = {
     "picture": (*_NETWORK, "patch", "layout", "frames", "fps", "size", "bicubic"),
     "sound": (*_NETWORK, "seconds", "sample_rate", "fft", "hop", "mels", "low_hz", "high_hz"),
@@ -40,7 +40,8 @@ def fitted_to_init(recipe: Recipe, earlier: Recipe | None) -> Tree:
         tree = (earlier or _open(recipe).inputs).model_dump()
         changes = {part: {key: tree[part][key] for key in keys} for part, keys in _SHAPE.items() if tree[part]}
         for part, settings in changes.items():
-            settings |= {key: tree[part][key] for key in _OF_THE_HUB if tree[part]["hub"] and key in tree[part]}
+            if tree[part]["hub"] or tree[part]["parts"]:
+                settings |= {key: tree[part][key] for key in _OF_THE_HUB if key in tree[part]}
         if "picture" in changes and recipe.takes_stills != (changes["picture"]["frames"] == 1):
             del changes["picture"]["frames"]  # a network for clips can take pictures, and the other way round
     return {part: settings for part, settings in changes.items() if getattr(recipe, part)}

@@ -44,7 +44,8 @@ class Stepper:
         """Around a series of steps. Compiling ends with it, since any other use has shapes of its own."""
         with ExitStack() as stack:
             stack.enter_context(reusing_memory(self._device))
-            if self._device.type == "cpu" and sum(weight.numel() for weight in self.method.parameters()) < _LIGHT:
+            is_light = sum(weight.numel() for weight in self.method.parameters()) < _LIGHT
+            if self._device.type == "cpu" and is_light and self.method.has_a_loader:
                 stack.callback(torch.set_num_threads, threads := torch.get_num_threads())
                 torch.set_num_threads(max(threads // 2, 1))
             if self._device.type == "cpu" and self._recipe.train.precision == "bf16":

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tercet.models.backbone import Backbone, as_frames, as_maps, to_patches
+from tercet.models.backbone import Backbone, as_frames, as_maps, over_frames, quarters, to_patches
 
 
 class Family(Backbone):
@@ -86,16 +86,25 @@ class Frames(Tokens):
 
     takes_any_size: ClassVar[bool] = False
 
-    def tokens_and_vector(self, frames: Tensor) -> tuple[Tensor, Tensor]:
-        """From [N, 3, H, W] to [N, tokens, C], in which the patches come last, and to [N, dim]."""
+    def vectors(self, output: Any) -> Tensor:
+        """From the model's output to [frames, dim]."""
         raise NotImplementedError
 
-    def map_and_vector(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def _pass(self, x: Tensor, **options: Any) -> tuple[Any, Tensor, Tensor]:
         frames = as_frames(x) if self.takes_any_size else resized(as_frames(x), self.config.image_size)
-        tokens, vectors = self.tokens_and_vector(frames)
+        output = self.model(frames, **options)
         down, across = (side // self.config.patch_size for side in frames.shape[2:])
-        maps = tokens[:, -down * across :].mT.unflatten(2, (down, across))
-        return as_maps(maps, x), vectors.unflatten(0, (x.shape[0], -1)).mean(1)
+        maps = output.last_hidden_state[:, -down * across :].mT.unflatten(2, (down, across))  # the patches come last
+        return output, as_maps(maps, x), over_frames(self.vectors(output), x)
+
+    def map_and_vector(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        return self._pass(x)[1:]
+
+    def levels(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
+        output, maps, vector = self._pass(x, output_hidden_states=True)
+        blocks, patches = output.hidden_states[1:], maps.shape[-2] * maps.shape[-1]
+        inner = [over_frames(blocks[place][:, -patches:].mean(1), x) for place in quarters(len(blocks))[:-1]]
+        return maps, [*inner, maps.flatten(2).mean(2), vector]
 
 
 def resized(frames: Tensor, size: int) -> Tensor:

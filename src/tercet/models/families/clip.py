@@ -20,6 +20,5 @@ class Clip(Frames):
         config.vision_config.projection_dim = config.text_config.projection_dim = config.projection_dim
         return config.vision_config
 
-    def tokens_and_vector(self, frames: Tensor) -> tuple[Tensor, Tensor]:
-        output = self.model(frames)
-        return output.last_hidden_state, output.image_embeds
+    def vectors(self, output: Any) -> Tensor:
+        return output.image_embeds  # type: ignore[no-any-return]

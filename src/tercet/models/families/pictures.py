@@ -4,16 +4,15 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
-from tercet.models.backbone import as_frames, as_maps
+from tercet.models.backbone import as_frames, as_maps, mean_over_space, over_frames
 from tercet.models.families.base import Family, Frames
 
 
 class Vit(Frames):
     options: ClassVar = {"add_pooling_layer": False}  # a classifier's checkpoint has none
 
-    def tokens_and_vector(self, frames: Tensor) -> tuple[Tensor, Tensor]:
-        tokens = self.model(frames).last_hidden_state
-        return tokens, tokens[:, 0]
+    def vectors(self, output: Any) -> Tensor:
+        return output.last_hidden_state[:, 0]  # type: ignore[no-any-return]
 
 
 class Dino(Vit):
@@ -30,5 +29,8 @@ class ConvNet(Family):
         self.dim = self.channels = self.config.hidden_sizes[-1]
 
     def map_and_vector(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        output = self.model(as_frames(x))
-        return as_maps(output.last_hidden_state, x), output.pooler_output.reshape(x.shape[0], -1, self.dim).mean(1)
+        maps = as_maps(self.model(as_frames(x)).last_hidden_state, x)
+        rows = mean_over_space(as_frames(maps))  # from this very map, so that Grad-CAM can follow it
+        if hasattr(self.model, "layernorm"):  # ConvNeXt's
+            rows = self.model.layernorm(rows)
+        return maps, over_frames(rows, x)

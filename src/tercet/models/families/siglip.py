@@ -21,6 +21,5 @@ class Siglip(Frames):
         tokens = tokenizer(texts, padding="max_length", truncation=True, max_length=length, return_tensors="pt")
         return model(tokens["input_ids"]).pooler_output  # type: ignore[no-any-return]
 
-    def tokens_and_vector(self, frames: Tensor) -> tuple[Tensor, Tensor]:
-        output = self.model(frames)
-        return output.last_hidden_state, output.pooler_output
+    def vectors(self, output: Any) -> Tensor:
+        return output.pooler_output  # type: ignore[no-any-return]

@@ -1,0 +1,1 @@
+"""From a download to an encoder for the user's own files, mostly in closed form."""
