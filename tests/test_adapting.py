@@ -18,6 +18,7 @@ import tercet
 from tercet import TercetError
 from tercet.adapting import judging, outputs
 from tercet.encoders import auto
+from tercet.evaluation.verdict import compare
 
 OPTIONS = {"device": "cpu", "report": False, "workers": 0}
 
@@ -222,7 +223,8 @@ def test_too_few_files_are_not_fitted_to(stills, tmp_path, monkeypatch):
 
 
 def test_a_taught_picture_keeps_its_start_and_claims_no_gain(scenes, models, tmp_path, monkeypatch):
-    won = {"outcome": "better"}
+    won = compare("like pictures sound alike", [torch.ones(8), torch.zeros(8)], list("abcdefgh"), {})
+    assert won["outcome"] == "better"
     monkeypatch.setattr(judging, "by_sound", lambda tried, *_: judging.Choice(tried[-1], "it won", won))
     clips = unlabelled(scenes, tmp_path / "clips")
     verdict = tercet.pretrain(clips, tmp_path / "run", steps=3, set={"train.hold_out": 0.25}, **OPTIONS)["verdict"]

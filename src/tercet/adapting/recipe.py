@@ -48,37 +48,34 @@ def _teacher(start: Encoder, setting: Setting) -> Encoder | None:
     return optional(next(iter(auto.SPECIALISTS["audio"])), setting)
 
 
+def _students(start: Encoder, setting: Setting, train: Train, out: Path) -> list[Candidate]:
+    """One, if most pictures come with a sound that can teach them."""
+    pictures, minutes = having(setting.items, "video"), train.minutes or 0
+    if 2 * len(having(pictures, "audio")) <= len(pictures) or not (teacher := _teacher(start, setting)):
+        return []
+    share = None if train.steps or train.epochs else _TEACHING_SHARE * minutes
+    settings = Train(steps=train.steps, epochs=train.epochs, minutes=share, largest_batch=16, precision="fp32")
+    windows = min(max(round(_WINDOWS_PER_MINUTE * minutes), _FEWEST_WINDOWS), _MOST_WINDOWS)
+    return [taught(start, teacher, setting, settings, windows, out / "student")]
+
+
 def _picture(start: Encoder, sound: Candidate | None, setting: Setting, requested: Recipe, out: Path) -> Choice:
     plain, trial = as_it_is(start, "video", setting), judging.labelled_trial(setting, "video")
     is_crowded = _pictures_are_crowded(setting)
     if not (is_crowded or trial):
         return judging.by_crowding(plain, None)
 
-    students, pictures = [], having(setting.items, "video")
-    mostly_heard = 2 * len(having(pictures, "audio")) > len(pictures)
-    sounding = sound and judging.sounding_trial(setting)
-    if is_crowded and mostly_heard and (trial or sounding) and (teacher := _teacher(start, setting)):
-        train, minutes = requested.train, requested.train.minutes or 0
-        length = {"steps": train.steps, "epochs": train.epochs, "minutes": None}
-        if not (train.steps or train.epochs):
-            length["minutes"] = _TEACHING_SHARE * minutes
-        windows = min(max(round(_WINDOWS_PER_MINUTE * minutes), _FEWEST_WINDOWS), _MOST_WINDOWS)
-        settings = Train.model_validate({"largest_batch": 16, "precision": "fp32", **length})
-        students.append(taught(start, teacher, setting, settings, windows, out / "student"))
+    sounding = judging.sounding_trial(setting) if sound else None
+    students = _students(start, setting, requested.train, out) if is_crowded and (trial or sounding) else []
 
     # What is left goes to fitting, less the time to solve and to judge.
     share = 0.15 if students else 0.5 if trial else 0.92
     fitted = fitted_picture(start, optional(auto.HELPER, setting), setting, setting.after(share))
+    candidates = [plain, fitted, *students]
     if trial:
-        return judging.by_labels([plain, fitted, *students], trial, is_crowded, setting)
-    if (
-        students
-        and sound
-        and sounding
-        and (heard := judging.by_sound([plain, fitted, *students], sound, sounding, setting))
-    ):
-        return heard
-    return judging.by_crowding(plain, fitted)
+        return judging.by_labels(candidates, trial, is_crowded, setting)
+    heard = judging.by_sound(candidates, sound, sounding, setting) if students and sound and sounding else None
+    return heard or judging.by_crowding(plain, fitted)
 
 
 def assembled(requested: Recipe, start: Encoder, sides: Mapping[str, Candidate], cross: int = 0) -> Model:
