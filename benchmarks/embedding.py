@@ -1,7 +1,6 @@
-"""`embed` against torchcodec and torchvision, `read_clip` against torchcodec and decord2, `pack` against ffmpeg,
-and `search` against FAISS.
+"""`embed` against torchcodec and torchvision, `read_clip` against torchcodec and decord2, and `pack` against ffmpeg.
 
-Arguments choose among embedding, reading, packing and searching.
+Arguments choose among embedding, reading and packing.
 """
 
 import multiprocessing
@@ -15,22 +14,18 @@ from pathlib import Path
 
 import av
 import numpy as np
-import pyarrow as pa
 import torch
 from common import DATA, WORK, compare
 from inputs import ffmpeg, made
-from pyarrow import parquet
 
 import tercet
-from tercet.index.file import load_rows, schema_of
 from tercet.methods import build_method
 from tercet.packing.codec import _X264
 from tercet.recipes.loading import load_recipe
 from tercet.runs.model_file import Model, save_model
 from tercet.runtime.pool import cores
 
-KINETICS, MODEL, INDEX = DATA / "video/originals/kinetics400", WORK / "model.safetensors", WORK / "large.parquet"
-WIDTH = 512
+KINETICS, MODEL = DATA / "video/originals/kinetics400", WORK / "model.safetensors"
 
 
 def videos(folder: Path) -> list[Path]:
@@ -147,37 +142,7 @@ def packing() -> None:
         compare(f"Packing a file: {folder.name}", contenders, len(videos(folder)), 7)
 
 
-def query() -> np.ndarray:
-    return np.full((1, WIDTH), WIDTH**-0.5, np.float32)
-
-
-def with_faiss():
-    import faiss
-
-    flat = faiss.IndexFlatIP(WIDTH)
-    for batch in parquet.ParquetFile(INDEX).iter_batches(columns=["embedding"]):
-        flat.add(batch["embedding"].flatten().to_numpy().reshape(-1, WIDTH))
-    return lambda: f"best score {flat.search(query(), 10)[0][0, 0]:.5f}"
-
-
-def with_rows():
-    began, rows = time.perf_counter(), load_rows(INDEX, "backbone", ("video",))
-    loaded = f"loaded in {time.perf_counter() - began:.1f} s"
-    return lambda: f"best score {rows.nearest(torch.from_numpy(query()[0]), 10)[0]['score']:.5f}; {loaded}"
-
-
-def searching(count: int = 1_000_000, part: int = 50_000) -> None:
-    rng = np.random.default_rng(0)
-    with parquet.ParquetWriter(INDEX, schema_of(["backbone"], {}), compression="none", use_dictionary=False) as writer:
-        for _ in range(count // part):
-            vectors = torch.nn.functional.normalize(torch.from_numpy(rng.random((part, WIDTH), np.float32) - 0.5))
-            lists = pa.ListArray.from_arrays(np.arange(part + 1, dtype=np.int32) * WIDTH, vectors.flatten().numpy())
-            facts = [["a.mp4"] * part, ["video"] * part, np.zeros(part), np.ones(part)]
-            writer.write_table(pa.table([*facts, lists, [""] * part], schema=writer.schema))
-    compare(f"A query of {count} rows of {WIDTH}", {"FAISS, flat": with_faiss, "Tercet": with_rows}, 1, 7)
-
-
 if __name__ == "__main__":
-    for job in (embedding, reading, packing, searching):
+    for job in (embedding, reading, packing):
         if job.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             job()

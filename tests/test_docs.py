@@ -14,7 +14,9 @@ import typer.main
 from typer.testing import CliRunner
 
 import tercet
+from tercet.app.bench import Bench
 from tercet.cli.commands import app
+from tercet.index.opened import Index
 from tercet.recipes.loading import load_recipe
 from tercet.studies.design import load_design
 
@@ -91,12 +93,16 @@ def test_the_guide_runs(scenes, tmp_path, monkeypatch):
     Path("footage").symlink_to(scenes)
     shutil.copy(scenes / "val/fan/fan-005.mp4", "clip.mp4")
     for arguments in commands(ROOT / "docs/guide.md"):
+        if arguments[0] == "serve":  # which has tests of its own
+            Bench(Index(arguments[1])).mark("video", 0, "ball", True)
+            continue
         if "--minutes" in arguments:
             arguments[arguments.index("--minutes") + 1] = "0.02"
         result = CliRunner().invoke(app, arguments, catch_exceptions=False)
         assert result.exit_code == 0 and result.stdout, result.output
     assert all(
-        Path(name).exists() for name in ("runs/first/report.html", "found.html", "tags.csv", "exported/audio.onnx")
+        Path(name).exists()
+        for name in ("runs/first/report.html", "found.selections.txt", "tags.csv", "exported/audio.onnx")
     )
 
 

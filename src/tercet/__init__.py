@@ -11,11 +11,13 @@ if TYPE_CHECKING:
     from tercet.api.augmenting import preview as preview
     from tercet.api.caching import cache as cache
     from tercet.api.demonstration import demo as demo
+    from tercet.api.detecting import events as events
     from tercet.api.embedding import embed as embed
     from tercet.api.explaining import explain as explain
     from tercet.api.exports import export as export
     from tercet.api.footage import batches as batches
     from tercet.api.footage import pack as pack
+    from tercet.api.grouping import cluster as cluster
     from tercet.api.inspection import check as check
     from tercet.api.labelling import caption as caption
     from tercet.api.labelling import tag as tag
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from tercet.api.studying import study as study
     from tercet.api.training import import_weights as import_weights
     from tercet.api.training import pretrain as pretrain
+    from tercet.app.serving import serve as serve
     from tercet.encoders.encoder import Encoder as Encoder
     from tercet.media.clip import read_clip as read_clip
     from tercet.runs.opening import load as load
@@ -42,9 +45,11 @@ _HOMES = {
     "cache": "api.caching",
     "caption": "api.labelling",
     "check": "api.inspection",
+    "cluster": "api.grouping",
     "demo": "api.demonstration",
     "embed": "api.embedding",
     "evaluate": "api.scoring",
+    "events": "api.detecting",
     "explain": "api.explaining",
     "export": "api.exports",
     "find_policy": "api.augmenting",
@@ -56,6 +61,7 @@ _HOMES = {
     "read_clip": "media.clip",
     "report": "api.reports",
     "search": "api.searching",
+    "serve": "app.serving",
     "study": "api.studying",
     "tag": "api.labelling",
 }

@@ -24,6 +24,10 @@ def check_workers(workers: int | None) -> None:
         raise TercetError("--workers cannot be negative.")
 
 
+def listed(given: PathLike | Sequence[PathLike]) -> list[PathLike]:
+    return [given] if isinstance(given, str | os.PathLike) else list(given)
+
+
 def check_sources(data: PathLike | None, facets: Mapping[str, str], out: PathLike | None) -> PathLike:
     """Gives `out`, which is optional only so that it can follow `data`."""
     if out is None or (data is None and not facets):

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from tercet.catalog import spreadsheets
+from tercet.catalog import marks, spreadsheets
 from tercet.catalog.folders import fold, from_folders, is_media, walk
 from tercet.catalog.items import Catalog, Item
 from tercet.catalog.labels import from_table
@@ -19,7 +19,7 @@ from tercet.runtime.collector import without_collecting
 from tercet.runtime.console import say
 
 PathLike = str | os.PathLike[str]
-_TABLES = (".csv", ".tsv", ".txt", *spreadsheets.SUFFIXES)
+_TABLES = (".csv", ".tsv", ".txt", *spreadsheets.SUFFIXES, marks.SUFFIX)
 
 
 def absolute(path: PathLike) -> Path:

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from tercet.catalog import spreadsheets
+from tercet.catalog import audacity, marks, spreadsheets
 from tercet.catalog.folders import is_media
 from tercet.catalog.roles import BESIDE_TRAIN
 from tercet.catalog.tree import read_text
@@ -21,6 +21,7 @@ type Lines = Iterable[tuple[int, list[str]]]  # each row's first line, and its c
 
 _SEPARATORS = ",;\t|"
 _LINES_ABOVE_HEADER = 50
+_AUDACITY = "/audacity"  # a reading, by a name that no sheet can have
 _END = "\ufffe"  # a last line, which is no character. A quotation mark that is never closed swallows it.
 
 
@@ -39,8 +40,10 @@ class Table:
     def __init__(self, path: Path, columns: Mapping[str, Sequence[str]], required: Sequence[str]) -> None:
         """`columns` gives each column's accepted names, best first. Other columns are ignored."""
         self.path, self._columns = path, columns
-        self.is_workbook = path.suffix.lower() in spreadsheets.SUFFIXES
+        self.is_workbook = path.suffix.lower() in (*spreadsheets.SUFFIXES, marks.SUFFIX)
         self._readings = self._sheets() if self.is_workbook else self._separated()
+        if self.is_from_audacity:
+            required = [column for column in required if column != "path"]
         tops = {name: list(itertools.islice(self._lines(name), _LINES_ABOVE_HEADER)) for name in self._readings}
         headers = [
             _Header(reading, line, cells, places)
@@ -58,13 +61,21 @@ class Table:
         self.names = {column: _plain(self._header[place]) for column, place in self._found.items()}
         self._check_header()
 
+    @property
+    def is_from_audacity(self) -> bool:
+        return _AUDACITY in self._readings
+
     def _sheets(self) -> dict[str, Callable[[], Lines]]:
-        return {name: partial(enumerate, rows, 1) for name, rows in spreadsheets.read_sheets(self.path).items()}
+        is_marks = self.path.suffix.lower() == marks.SUFFIX
+        sheets = {"marks": marks.as_sheet(self.path)} if is_marks else spreadsheets.read_sheets(self.path)
+        return {name: partial(enumerate, rows, 1) for name, rows in sheets.items()}
 
     def _separated(self) -> dict[str, Callable[[], Lines]]:
         text = read_text(self.path)
         if "\0" in text:
             raise TercetError(f"{self.path} is not text. Save it as 'CSV UTF-8'.")
+        if labels := audacity.as_sheet(text):
+            return {_AUDACITY: labels.copy}
         return {separator: partial(self._split, text, separator) for separator in _SEPARATORS}
 
     def _split(self, text: str, separator: str) -> Lines:

@@ -1,16 +1,34 @@
 """The commands and their options. Each calls the function of the same name."""
 
-import json
-import os
-from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 import tercet
-from tercet.cli import text
-from tercet.runtime import ranks
+from tercet.cli import indexes, text
+from tercet.cli.options import (
+    MODELS,
+    Classes,
+    Data,
+    Device,
+    Facet,
+    Facets,
+    Json,
+    Labels,
+    Modality,
+    Model,
+    OptionalData,
+    Recipe,
+    Seed,
+    Set,
+    Size,
+    Split,
+    Table,
+    Teachers,
+    Workers,
+    call,
+)
 
 app = typer.Typer(
     help="Search a folder of videos, sounds or pictures, and turn it into the best encoder for it.",
@@ -20,43 +38,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-
-Data = Annotated[str, Argument(metavar="DATA", help="A folder of media files, in any arrangement.")]
-OptionalData = Annotated[str | None, Argument(metavar="[DATA]", help="A folder of media files.")]
-Recipe = Annotated[
-    str | None, Option(metavar="NAME|FILE", help="By default tercet, which uses whatever the folder holds; or distil.")
-]
-Size = Annotated[str, Option(metavar="auto|tiny|small|paper", help="The size of the model and its input.")]
-Set = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Change a setting; may be repeated.")]
-Workers = Annotated[int | None, Option(help="Processes that read files. By default, as suits the machine.")]
-Device = Annotated[str | None, Option(help="cpu, cuda, cuda:N, or a list of them. By default, a GPU if there is one.")]
-Labels = Annotated[str | None, Option(metavar="TABLE", help="A table of labels, or a dataset's own lists.")]
-Split = Annotated[
-    str | None, Option(help="One of the dataset's splits or folds; 4+5 joins two test folds; held-out is for tuning.")
-]
-Classes = Annotated[str | None, Option(metavar="FILE|A,B", help="Keep only these classes.")]
-Facets = Annotated[list[str] | None, Option(metavar="NAME=DATA", help="A labelled dataset; may be repeated.")]
-Teachers = Annotated[
-    list[str] | None,
-    Option(metavar="[NAME=]MODEL", help="A facet's teacher: a classifier, or a model that reads words."),
-]
-_MODELS = "A run, timm/NAME, hf/ORG/NAME, a transformers folder, A+B for picture and sound, or auto."
-Model = Annotated[str, Argument(metavar="MODEL", help=_MODELS)]
-Modality = Annotated[str | None, Option(metavar="video|audio|image", help="The encoder to use.")]
-Facet = Annotated[
-    str | None, Option(metavar="NAME", help="Whose head to use. By default, the one that suits the words.")
-]
-Table = Annotated[str | None, Option(metavar="FILE.csv", help="Also write the results as a table.")]
-Seed = Annotated[int | None, Option(help="Decides every random draw.")]
-Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
-
-
-def _call(function: str, describe: Callable[[dict[str, Any]], str], arguments: dict[str, Any]) -> None:
-    """`arguments` are a command's `locals()`. Those left at None keep the function's own defaults."""
-    given = {name: value for name, value in arguments.items() if value is not None and name != "as_json"}
-    result = getattr(tercet, function)(**given)
-    if os.environ.get("RANK", "0") == "0" or not ranks.launched():
-        print(json.dumps(result) if arguments["as_json"] else describe(result))
+app.add_typer(indexes.app)
 
 
 def _show_version(wanted: bool) -> None:
@@ -81,7 +63,7 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Pretrain and score a tiny model, on generated scenes or on DATA."""
-    _call("demo", text.demo, locals())
+    call("demo", text.demo, locals())
 
 
 @app.command()
@@ -95,7 +77,7 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Say which files are usable, and why the others are not."""
-    _call("check", text.check, locals())
+    call("check", text.check, locals())
 
 
 @app.command()
@@ -111,7 +93,7 @@ def pack(
     as_json: Json = False,
 ) -> None:
     """Build the fast cache now; pretrain does it on first use."""
-    _call("pack", text.pack, locals())
+    call("pack", text.pack, locals())
 
 
 @app.command()
@@ -144,12 +126,12 @@ def pretrain(
     as_json: Json = False,
 ) -> None:
     """Make the best encoder for DATA, and say how it compares with its start."""
-    _call("pretrain", text.pretrain, locals())
+    call("pretrain", text.pretrain, locals())
 
 
 @app.command()
 def evaluate(
-    run: Annotated[list[str] | None, Argument(metavar="MODEL...", help=f"{_MODELS} Several are compared.")] = None,
+    run: Annotated[list[str] | None, Argument(metavar="MODEL...", help=f"{MODELS} Several are compared.")] = None,
     data: Annotated[
         str | None, Argument(metavar="[DATA]", help="Class folders, a known dataset, or a table of labels.")
     ] = None,
@@ -176,55 +158,7 @@ def evaluate(
     run = run or []
     if data and (facet or not run):  # the last word is a model too
         run, data = [*run, data], None
-    _call("evaluate", text.evaluate, locals())
-
-
-@app.command()
-def embed(
-    run: Model,
-    data: Data,
-    out: Annotated[str, Option(metavar="FILE.parquet", help="The same command again does only what is new.")],
-    window: Annotated[
-        float | None,
-        Option(
-            metavar="SECONDS", help="A row for each such stretch; 0 for whole files. By default 5, in files over 30 s."
-        ),
-    ] = None,
-    hop: Annotated[
-        float | None, Option(metavar="SECONDS", help="From one row to the next, so that they overlap.")
-    ] = None,
-    modality: Modality = None,
-    prune: Annotated[bool, Option("--prune", help="Drop the rows of files that are no longer in DATA.")] = False,
-    workers: Workers = None,
-    device: Device = None,
-    as_json: Json = False,
-) -> None:
-    """Write the embeddings of DATA as Parquet."""
-    _call("embed", text.embed, locals())
-
-
-@app.command()
-def search(
-    index: Annotated[str, Argument(metavar="FILE.parquet", help="What embed wrote.")],
-    query: Annotated[
-        str, Argument(metavar="QUERY", help="A clip, picture or sound; or words, if the model reads them.")
-    ],
-    top: Annotated[int, Option(help="How many results.")] = 10,
-    modality: Annotated[str | None, Option(metavar="video|audio|image", help="What to look among.")] = None,
-    by: Annotated[str | None, Option(metavar="video|audio|image", help="What to take from the query's file.")] = None,
-    start: Annotated[float, Option(help="Where in the query's file to begin, in seconds.")] = 0.0,
-    end: Annotated[float | None, Option(help="Where to end.")] = None,
-    facet: Facet = None,
-    page: Annotated[
-        str | None, Option(metavar="FILE.html", help="Also write a page on which the results play.")
-    ] = None,
-    run: Annotated[str | None, Option("--run", metavar="MODEL", help="The model, if it has moved.")] = None,
-    data: Annotated[str | None, Option("--data", metavar="DATA", help="The folder of files, if it has moved.")] = None,
-    device: Device = None,
-    as_json: Json = False,
-) -> None:
-    """Find the footage that is most like an example, or a text."""
-    _call("search", text.search, locals())
+    call("evaluate", text.evaluate, locals())
 
 
 @app.command()
@@ -243,7 +177,7 @@ def tag(
     as_json: Json = False,
 ) -> None:
     """Give each file its likeliest labels."""
-    _call("tag", text.tag, locals())
+    call("tag", text.tag, locals())
 
 
 @app.command()
@@ -256,7 +190,7 @@ def caption(
     as_json: Json = False,
 ) -> None:
     """Describe each video in a sentence."""
-    _call("caption", text.caption, locals())
+    call("caption", text.caption, locals())
 
 
 @app.command()
@@ -272,7 +206,7 @@ def explain(
     as_json: Json = False,
 ) -> None:
     """Show where a model looks in a file."""
-    _call("explain", text.explain, locals())
+    call("explain", text.explain, locals())
 
 
 @app.command()
@@ -287,7 +221,7 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Write one self-contained page about a run, or compare several."""
-    _call("report", text.report, locals())
+    call("report", text.report, locals())
 
 
 @app.command()
@@ -301,7 +235,7 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Take the encoders elsewhere, with a model card."""
-    _call("export", text.export, locals())
+    call("export", text.export, locals())
 
 
 @app.command()
@@ -328,7 +262,7 @@ def study(
     as_json: Json = False,
 ) -> None:
     """Train and score a grid of recipes and seeds, into one table and one plot."""
-    _call("study", text.study, locals())
+    call("study", text.study, locals())
 
 
 @app.command()
@@ -343,7 +277,7 @@ def preview(
     as_json: Json = False,
 ) -> None:
     """Draw the views that a recipe makes of a file."""
-    _call("preview", text.preview, locals())
+    call("preview", text.preview, locals())
 
 
 @app.command()
@@ -362,7 +296,7 @@ def find_policy(
     as_json: Json = False,
 ) -> None:
     """Find a Fast AutoAugment policy for your own pictures."""
-    _call("find_policy", text.policy, locals())
+    call("find_policy", text.policy, locals())
 
 
 @app.command()
@@ -371,7 +305,7 @@ def cache(
     as_json: Json = False,
 ) -> None:
     """Show what the cache holds, or clear it."""
-    _call("cache", text.cache, locals())
+    call("cache", text.cache, locals())
 
 
 @app.command("import")
@@ -382,4 +316,4 @@ def import_weights(
     as_json: Json = False,
 ) -> None:
     """Make a run from CrissCross's released backbones."""
-    _call("import_weights", text.imported, locals())
+    call("import_weights", text.imported, locals())

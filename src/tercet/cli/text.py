@@ -1,10 +1,14 @@
 """Results as a person reads them."""
 
+import heapq
 import shlex
 from collections.abc import Sequence
 from typing import Any
 
 Result = dict[str, Any]
+
+_LISTED = 40
+_SIDES = {"video": "picture", "audio": "sound"}
 
 
 def _table(rows: Sequence[Sequence[str]]) -> str:
@@ -127,17 +131,51 @@ def embed(result: Result) -> str:
     return "\n".join(lines).format(**result)
 
 
+def _time(start: float, end: float) -> str:
+    return f"{start:.1f} to {end:.1f} s" if end else ""
+
+
+def _wrote(result: Result) -> list[str]:
+    return [f"Wrote {result['out']}."] if result["out"] else []
+
+
 def search(result: Result) -> str:
-    rows = [
-        [f"{row['score']:.3f}", f"{row['start']:.1f} to {row['end']:.1f} s" if row["end"] else "", row["path"]]
-        for row in result["results"]
-    ]
-    lines = [_table([["score", "time", "file"], *rows])]
+    rows = [[f"{row['score']:.3f}", _time(row["start"], row["end"]), row["path"]] for row in result["results"]]
+    lines = [_table([["score", "time", "file"], *rows]) if rows else "There is nothing in any other file."]
     if result["not_searched"]:
         lines.append(f"These are of the picture. To search the sound, add --modality {result['not_searched']}.")
     if result["page"]:
         lines.append(f"They play in {result['page']}.")
-    return "\n".join(lines)
+    return "\n".join([*lines, *_wrote(result)])
+
+
+def events(result: Result) -> str:
+    found = result["events"]
+    rows = [[f"{e['score']:.2f}", e["label"], _time(e["start"], e["end"]), e["path"]] for e in found[:_LISTED]]
+    lines = [_table([["score", "label", "time", "file"], *rows])] if rows else []
+    if len(found) > _LISTED:
+        lines.append(f"  and {len(found) - _LISTED} more" + ("" if result["out"] else "; --out writes them all"))
+    counts = [[each["label"], *(str(each[key]) for key in ("yes", "no", "events"))] for each in result["labels"]]
+    lines.append(_table([["label", "examples", "negatives", f"events in the {_SIDES[result['modality']]}"], *counts]))
+    if clips := [event["clip"] for event in found if event.get("clip")]:
+        lines.append(f"Cut {len(clips)} clips, such as {clips[0]}.")
+    return "\n".join([*lines, *_wrote(result)])
+
+
+def cluster(result: Result) -> str:
+    def place(item: Result) -> list[str]:
+        return [_time(item["start"], item["end"]), item["path"]]
+
+    typical = {item["cluster"]: item for item in sorted(result["items"], key=lambda item: -item["pick"])}
+    groups = [[str(n), str(size), *place(typical[n])] for n, size in enumerate(result["sizes"]) if size]
+    odd = [[f"{i['outlier']:.1f}", *place(i)] for i in heapq.nlargest(5, result["items"], key=lambda i: i["outlier"])]
+    repeats = [[*place(d), _time(d["other_start"], d["other_end"]), d["other"]] for d in result["duplicates"][:5]]
+    lines = [f"{len(groups)} groups in the {_SIDES[result['modality']]}:"]
+    lines.append(_table([["group", "rows", "label first", "file"], *groups[:_LISTED]]))
+    lines += ["The farthest from anything else, where 1 is usual:", _table([["outlier", "time", "file"], *odd])]
+    lines.append(f"{len(result['duplicates'])} stretches repeat another" + (", such as:" if repeats else "."))
+    lines += [_table([["time", "file", "repeats", "of"], *repeats])] if repeats else []
+    return "\n".join([*lines, *(_wrote(result) or ["--out writes every row, in the order in which to label."])])
 
 
 def tag(result: Result) -> str:

@@ -1,1 +1,1 @@
-"""The embeddings file: writing it, bringing it up to date, and searching it."""
+"""The embeddings file: writing it, and holding it open for search, events and clusters."""

@@ -1,19 +1,14 @@
 """An embeddings file: Parquet with a row per stretch of a file, which knows its model and its data folder."""
 
-import functools
 import json
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import torch
-from pyarrow import compute, parquet
-from torch import Tensor
+from pyarrow import parquet
 
 from tercet.catalog.items import Item
-from tercet.catalog.scanning import stamp_of
 from tercet.errors import TercetError
 from tercet.models.backbone import BACKBONE
 from tercet.runs.model_file import check_format
@@ -82,45 +77,3 @@ def modalities_in(path: Path) -> set[str]:
     """Those that it has rows of. Pictures count as "video"."""
     kinds = parquet.read_table(path, columns=["modality"])["modality"].unique().to_pylist()
     return {"video" if kind == "image" else kind for kind in kinds}
-
-
-class Rows(NamedTuple):
-    """One modality's rows, in one space."""
-
-    facts: Any  # an Arrow table of path, modality, start, end and version
-    vectors: Tensor  # [N, D], of unit length
-
-    def nearest(self, query: Tensor, count: int) -> list[dict[str, Any]]:
-        unit = query / query.norm().clamp(min=1e-12)
-        cosines = self.vectors.numpy() @ unit.numpy()  # NumPy's product uses every core, and PyTorch's only one
-        scores, places = torch.from_numpy(cosines).topk(min(count, len(cosines)))
-        return [
-            row | {"score": score}
-            for row, score in zip(self.facts.take(places.numpy()).to_pylist(), scores.tolist(), strict=True)
-        ]
-
-
-def load_rows(path: Path, space: str, modalities: tuple[str, ...]) -> Rows | None:
-    """None if there are none. The last ones loaded stay in memory for the next search."""
-    return _load_rows(path, stamp_of(path), column_of(space), modalities)
-
-
-@functools.lru_cache(maxsize=1)
-def _load_rows(path: Path, stamp: str, column: str, modalities: tuple[str, ...]) -> Rows | None:
-    with parquet.ParquetFile(path) as file:
-        facts = file.read(["path", "modality", "start", "end", "version"])
-        wanted = compute.is_in(facts["modality"], pa.array(modalities)).to_numpy()
-        vectors, seen, filled = torch.zeros(0), 0, 0
-        for group in range(
-            file.num_row_groups if wanted.any() else 0
-        ):  # one at a time, so that there is never a second copy
-            lists = file.read_row_group(group, [column])[column]
-            mine = wanted[seen : (seen := seen + len(lists))]
-            if count := int(mine.sum()):
-                values = compute.list_flatten(lists if mine.all() else lists.filter(mine)).to_numpy().reshape(count, -1)
-                if not filled:
-                    vectors = torch.from_numpy(np.empty((int(wanted.sum()), values.shape[1]), np.float32))
-                part = vectors[filled : (filled := filled + count)]
-                part.numpy()[:] = values
-                part /= part.norm(dim=1, keepdim=True).clamp(min=1e-12)
-    return Rows(facts.filter(wanted), vectors) if filled else None

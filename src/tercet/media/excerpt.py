@@ -15,8 +15,6 @@ from tercet.media.sound import Wave
 from tercet.media.source import open_source
 from tercet.media.writing import write_clip
 
-_FPS, _RATE = 8, 16000
-
 
 class Cut(NamedTuple):
     """Unless it `plays`, only the middle frame is wanted."""
@@ -28,11 +26,13 @@ class Cut(NamedTuple):
     length: float
     height: int
     plays: bool
+    fps: int = 8
+    rate: int = 16000
 
 
 class Cutting(NamedTuple):
     frame: NDArray[np.uint8] | None  # the middle one, [H, W, 3]
-    sound: Wave | None  # at 16 kHz
+    sound: Wave | None
     webm: bytes
 
 
@@ -41,17 +41,17 @@ def cut_out(cut: Cut) -> Cutting | None:
     info, frames, sound = cut.info, np.zeros((0, 0, 0, 3), np.uint8), None
     times = [cut.start + cut.length / 2]
     if cut.plays:
-        times = [cut.start + number / _FPS for number in range(math.ceil(cut.length * _FPS))]
+        times = [cut.start + number / cut.fps for number in range(math.ceil(cut.length * cut.fps))]
     try:
         with open_source(cut.path, info, cut.frame_rate) as source:
             if info.width:
                 width = 2 * round(min(max(info.width / info.height, 0.5), 2) * cut.height / 2)
                 frames = source.pictures([Shot(times, Box(), width, cut.height)])[0].transpose(1, 2, 3, 0)
             if info.has_track and (cut.plays or not info.width):
-                sound = source.sound(round(cut.start * _RATE), round(cut.length * _RATE), _RATE)
+                sound = source.sound(round(cut.start * cut.rate), round(cut.length * cut.rate), cut.rate)
     except MediaError:
         return None
     webm = io.BytesIO()
     if cut.plays:
-        write_clip(webm, "webm", frames, _FPS, sound, _RATE)
+        write_clip(webm, "webm", frames, cut.fps, sound, cut.rate)
     return Cutting(frames[len(frames) // 2] if info.width else None, sound, webm.getvalue())

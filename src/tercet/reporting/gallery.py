@@ -5,11 +5,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
-from scipy.sparse import csgraph
-from torch import Tensor
 from torch.nn import functional
 
 from tercet.catalog.items import Item, obstacle
@@ -22,25 +18,13 @@ from tercet.loading.loader import Loader
 from tercet.recipes.settings import SECTIONS
 from tercet.reporting import charts, sheets
 from tercet.reporting.excerpts import Wanted, excerpts
+from tercet.reporting.maps import flat_map
 from tercet.reporting.pages import inline_picture
 from tercet.runs.folder import Plan
 from tercet.runs.model_file import Model
 
 _POINTS, _QUERIES, _NEIGHBOURS, _VIEW_ROWS = 160, 3, 4, 3
-
-
-def flat_map(cosines: Tensor) -> NDArray[np.float64]:
-    """Isomap: [N, 2] in 0..1, which keeps the distances along chains of near neighbours."""
-    distances = (2 - 2 * cosines.double()).clamp(min=1e-9).sqrt().numpy()
-    near = distances <= np.sort(distances)[:, min(6, len(distances) - 1), None]
-    squares = csgraph.shortest_path(np.where(near, distances, 4 * distances), directed=False) ** 2
-    centred = squares - squares.mean(0) - squares.mean(1, keepdims=True) + squares.mean()
-    points = np.linalg.eigh(centred)[1][:, :2]
-    # Halfway to their ranks, which thins the crowds.
-    points = (points - points.min(0)) / np.ptp(points, axis=0).clip(min=1e-12) + points.argsort(0).argsort(0) / (
-        len(points) - 1
-    )
-    return points / 2  # type: ignore[no-any-return]
+_HEIGHT, _SECONDS = 96, 2  # of an excerpt
 
 
 def numbered(labels: Sequence[str]) -> list[str]:
@@ -77,26 +61,19 @@ def _modality(
     for query in range(_QUERIES * media):
         others = (p for p in cosines[query].argsort(descending=True).tolist() if items[p].source != items[query].source)
         cards.append([query, *itertools.islice(others, _NEIGHBOURS)])
-    sizes = [(item, 48, 0) for item in items] * media + [(items[place], 112, 2) for row in cards for place in row]
-    shown = iter(excerpts([Wanted(plan.roots[size[0].facet], *size) for size in sizes], workers))
-    points = [
-        {"x": x, "y": y, "label": labels.index(_label(item)), "excerpt": media and next(shown)}
-        for item, (x, y) in zip(items, flat_map(cosines).tolist(), strict=True)
-    ]
     neighbours = [
-        [
-            {
-                "excerpt": next(shown),
-                "label": _label(items[place]),
-                "score": None if place == row[0] else float(cosines[row[0], place]),
-            }
-            for place in row
-        ]
+        [{"item": items[p], "label": _label(items[p]), "score": float(cosines[row[0], p])} for p in row]
         for row in cards
+    ]
+    grid = flat_map(vectors)
+    points = [
+        {"item": item, "cell": cell, "label": labels.index(_label(item))}
+        for item, cell in zip(items, grid.pop("cells"), strict=True)
     ]
     labels = labels if media else numbered(labels)
     return {
         "name": SECTIONS[modality],
+        "grid": grid,
         "points": points,
         "labels": labels,
         "neighbours": neighbours,
@@ -121,4 +98,13 @@ def gallery(model: Model, plan: Plan, media: bool, device: torch.device, workers
         return None
     augmented = media and plan.recipe.method.kind not in ("detect", "caption", "adapted")
     values = charts.histograms({part["name"]: part.pop("values") for part in parts})
-    return {"modalities": parts, "values": values, "views": augmented and _views(plan)}
+    items = list(dict.fromkeys(point["item"] for part in parts for point in part["points"])) * media
+    cut = excerpts([Wanted(plan.roots[item.facet], item, _HEIGHT, _SECONDS) for item in items], workers)
+    numbers = {item: number for number, item in enumerate(items)}
+    return {
+        "modalities": parts,
+        "excerpts": cut,
+        "numbers": numbers,
+        "values": values,
+        "views": augmented and _views(plan),
+    }

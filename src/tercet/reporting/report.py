@@ -53,7 +53,9 @@ def _confusion(title: str, found: dict[str, Any], media: bool) -> dict[str, Any]
     return {"title": title, "classes": [names[n] for n in worst], "rows": rows, "of": len(matrix)}
 
 
-def _scores(result: dict[str, Any], evaluations: Sequence[dict[str, Any]], media: bool) -> list[dict[str, Any]]:
+def _scores(
+    result: dict[str, Any], evaluations: Sequence[dict[str, Any]], has_start: bool, media: bool
+) -> list[dict[str, Any]]:
     scores = [
         score | {"where": "held out of training", "warnings": []}
         for score in result.get("verdict", {}).get("scores", ())
@@ -65,7 +67,7 @@ def _scores(result: dict[str, Any], evaluations: Sequence[dict[str, Any]], media
         )
         facts = {
             "trained": value,
-            "untrained": found["untrained_metrics"].get(metric),
+            "untrained": found.get("start_top1") if has_start else found["untrained_metrics"].get(metric),
             "interval": found["ci95"],
             "outcome": "",
         }
@@ -91,7 +93,8 @@ def _describe(run: RunFolder, name: str, media: bool, device: torch.device, work
     else:
         verdict = {"learned": None, "summary": "This model was not pretrained here, so it has no verdict of its own."}
         next_steps = ["tercet evaluate scores it beside the untrained network."]
-    scores, skipped = _scores(result, run.evaluations(), media), result.get("skipped_files", [])
+    scores = _scores(result, run.evaluations(), bool(model.recipe.init), media)
+    skipped = result.get("skipped_files", [])
     times = result.get("time") or ({"training": rows[-1]["seconds"]} if rows else {})
     spans = [b["seconds"] - a["seconds"] for a, b in zip([{"seconds": 0}, *rows], rows, strict=False)]
     return {

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from tercet.errors import TercetError
 from tercet.runtime.storage import atomic, digest
 
-KINDS = ("packs", "features", "lessons", "heads", "signatures", "scans", "words", "datasets")
+KINDS = ("packs", "features", "lessons", "heads", "signatures", "scans", "words", "datasets", "rows")
 
 _GIGABYTES = 20
 _OURS = re.compile(

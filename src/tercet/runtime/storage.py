@@ -76,8 +76,9 @@ def from_inert(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
-def csv_text(rows: Sequence[Mapping[str, object]]) -> str:
-    columns = list(dict.fromkeys(name for row in rows for name in row))
+def csv_text(rows: Sequence[Mapping[str, object]], columns: Sequence[str] = ()) -> str:
+    """`columns` are there even if there is no row."""
+    columns = list(dict.fromkeys([*columns, *(name for row in rows for name in row)]))
     table: list[Sequence[object]] = [columns, *([row.get(name) for name in columns] for row in rows)]
     text = io.StringIO()
     csv.writer(text).writerows([inert(cell) for cell in line] for line in table)
