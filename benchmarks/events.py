@@ -90,10 +90,13 @@ def one_try(index: Path, truth: list[dict], number: int, order: str) -> list[lis
 
     bench = Bench(Index(index))
     rows = bench.index.rows(bench.index.pick(None))
-    search, places = Search(modality=rows.modality, label="it"), rows.covering(0, example["start"], example["end"])
+    search, places = (
+        Search(modality=rows.modality, label="it", order=order),
+        rows.covering(0, example["start"], example["end"]),
+    )
     bench.mark(rows.modality, int(places[len(places) // 2]), "it", True)
     for _ in range(2):
-        for card in bench.results(search, order, MARKS // 2)["cards"]:
+        for card in bench.results(search, MARKS // 2)["cards"]:
             found = event_at(truth, card)
             bench.mark(
                 rows.modality, card["row"], "it", found is not None and truth[found]["label"] == example["label"]

@@ -63,7 +63,7 @@ def session(title: str) -> None:
                 searches.append(time.perf_counter() - began)
                 began = time.perf_counter()
                 ask("mark", search=SEARCH, row=card["row"], present=row % 3 == 0)
-                ask("results", search=SEARCH, order="doubtful")
+                ask("results", search=SEARCH | {"order": "doubtful"})
                 rankings.append(time.perf_counter() - began)
             times = " | ".join(f"{1000 * statistics.median(each):.0f}" for each in (searches, rankings))
             print(f"| {title} | {ready:.1f} | {times} | {psutil.Process(server.pid).memory_info().rss / 1e6:.0f} |")

@@ -117,7 +117,7 @@ def test_marks_survive_a_kill_a_renaming_and_another_embedding(run, scenes, tmp_
     tercet.embed(run, data, index, window=1, modality="video", workers=0)
     bench = Bench(Index(index))
     assert bench.open()["stray_marks"] == 1
-    cards = bench.results(Search(modality="video", label="ball"), "marked", 99)["cards"]
+    cards = bench.results(Search(modality="video", label="ball", order="marked"), 99)["cards"]
     assert sorted(card["path"] for card in cards) == [f"moved/ball-00{number}.mp4" for number in range(5)]
     labelled = {item.path: item.labels for item in open_catalog(data, marks_beside(index)).items if item.labels}
     assert labelled["moved/ball-000.mp4"] == labelled["moved/ball-004.mp4"] == ("Ball",)
@@ -149,10 +149,9 @@ def test_from_words_to_marks_to_a_table_by_keyboard(opened, url, index):
     expect(page.locator("#about")).to_contain_text("Learned from your marks")
     idle(page)
     assert page.locator("#caption").inner_text() != first and page.input_value("#order") == "doubtful"
-    page.keyboard.press("ArrowRight")
-    idle(page)
     second = page.locator(".card").nth(1).get_attribute("title")
-    page.keyboard.press("n")
+    page.keyboard.press("ArrowRight")
+    page.keyboard.press("n")  # before the pane has caught up
     expect(page.locator("#counts")).to_have_text("1 yes, 1 no")
     assert Marks(marks_beside(index)).current()[1][:1] == (second,)
     page.keyboard.press("u")

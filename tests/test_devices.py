@@ -26,13 +26,26 @@ FACET = {"method.facets": {"a": {"labels": ["x", "y", "z"]}}, "method.language.w
 CASES += [("mufi", FACET), ("tercet", FACET | {"sound.local": {}})]
 
 
+def views_for(recipe, size, device):
+    """As workers would read them."""
+    generator, count, shapes = torch.Generator().manual_seed(0), recipe.method.views, {}
+    if picture := recipe.picture:
+        shapes["video"] = count, *picture.shape
+        if local := picture.local:
+            shapes["local"] = local.count, 3, picture.frames, local.size, local.size
+    made = "meta" if device == "meta" else "cpu"
+    views = {
+        name: torch.randint(256, (size, *shape), generator=generator, dtype=torch.uint8, device=made)
+        for name, shape in shapes.items()
+    }
+    if recipe.sound:
+        views["audio"] = torch.randn(size, count, recipe.sound.samples, generator=generator)
+    return {key: x.to(device) for key, x in views.items()}
+
+
 def loss_on(device, name, settings):
     recipe = load_recipe(name, "tiny", settings | {"train.batch_size": 24})
-    generator = torch.Generator().manual_seed(0)
-    views = {"video": torch.randint(256, (24, 2, *recipe.input_shape("video")), generator=generator).byte()}
-    if recipe.sound:
-        views["audio"] = torch.randn(24, 2, recipe.sound.samples, generator=generator)
-    batch = Augmenter(recipe, torch.device(device))({key: x.to(device) for key, x in views.items()}, 0)
+    batch = Augmenter(recipe, torch.device(device))(views_for(recipe, 24, device), 0)
     facts = {"item": torch.arange(24), "facet": torch.ones(24, 1), "labels": torch.eye(3).repeat(8, 1)}
     facts["taught"] = torch.zeros(24, 3)
     for modality in recipe.modalities:

@@ -111,6 +111,8 @@ def test_commands_parse_recipes_load_and_links_lead_somewhere(page, tmp_path):
     for name, *arguments in commands(page):
         assert COMMANDS[name].make_context(name, arguments)
     for text in blocks(page, "yaml"):
+        if "mylab:" in text:  # which test_plugins.py runs
+            continue
         (tmp_path / "file.yaml").write_text(text)
         assert (load_design if "rows:" in text else load_recipe)(tmp_path / "file.yaml")
     for link, anchor in re.findall(r"\]\(([^)#:]*)#?([\w-]*)\)", page.read_text()):

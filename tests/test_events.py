@@ -17,8 +17,10 @@ from sklearn.metrics.pairwise import cosine_similarity
 
 import tercet
 from tercet import TercetError
+from tercet.app.bench import Bench
 from tercet.catalog.opening import open_catalog
 from tercet.index.hits import hits
+from tercet.index.opened import Index
 from tercet.index.rows import Rows, load_rows
 
 FIRST = [("owl", 10, 16), ("frog", 16, 20), ("owl", 100, 104), ("train", 150, 190), ("frog", 250, 253)]
@@ -216,3 +218,16 @@ def test_a_clip_of_a_video_shows_its_stretch(run, scenes, tmp_path):
     cut, whole = tercet.read_clip(event["clip"], 0, 0.9), tercet.read_clip(source, event["start"], 0.9)
     now, later = ((cut.frames[:-1].float() - frames).abs().mean() for frames in (whole.frames[:-1], whole.frames[1:]))
     assert now < 0.7 * later and cut.audio.std() > whole.audio.std() / 2
+
+
+def test_marks_go_by_content_beside_a_table_too_and_a_no_leaves_nothing_of_its_stretch(index):
+    bench = Bench(Index(index))
+    changes = [bench.mark("audio", row, "owl", present) for row, present in ((12, True), (12, True), (101, False))]
+    assert changes == [True, False, True]
+    rows = parquet.read_table(index)
+    swapped = [{"a.wav": "sub/b.wav"}.get(name, "a.wav") for name in rows["path"].to_pylist()]
+    parquet.write_table(rows.set_column(0, "path", [swapped]), index)
+    frogs = table(index, "path,start,end,label\na.wav,40,46,frog\n")
+    found = times(tercet.events(index, [bench.marks.path, frogs], top=4)["events"], "owl")
+    assert any(path == "sub/b.wav" and start <= 12 < end for path, start, end in found)
+    assert not any(path == "sub/b.wav" and start < 103 and end > 101 for path, start, end in found)

@@ -14,7 +14,7 @@ import psutil
 import pytest
 import ranks_script
 import torch
-from helpers import QUICK, command, gone, started, wait_for
+from helpers import QUICK, command, gone, same_weights, started, wait_for
 from pyarrow import parquet
 from torch.testing import assert_close
 
@@ -94,7 +94,7 @@ def test_a_run_on_two_nodes_with_their_own_caches_goes_on_with_one_rank(scenes, 
     arguments = ["-m", "tercet", "pretrain", scenes, "--out", tmp_path / "run", *options, "--no-report", "--json"]
     printed = two_nodes(*arguments, caches=(tmp_path / "a", tmp_path / "b"))
     assert (json.loads(printed[0])["steps"], printed[1]) == (12, "")
-    assert len(list(tmp_path.glob("run/tensorboard/*"))) == 1
+    assert len(list(tmp_path.glob("run/tensorboard/*"))) == 2  # of the steps, and of the verdict
     assert [sum(len(read_shard(path)) for path in tmp_path.glob(f"{node}/packs/*/*.arrow")) for node in "ab"] == [
         30,
         30,
@@ -144,6 +144,20 @@ def test_ranks_that_share_a_cache_pack_each_file_once_and_a_dead_one_stops_them_
         next(child for child in family if child.environ().get("RANK") == "1").kill()
         assert process.wait(60) == 2 and "Rank 1 died" in process.stderr.read()
     assert gone(family) and sum(len(read_shard(path)) for path in cache.glob("packs/*/*.arrow")) == 30
+
+
+def test_a_rank_killed_under_torchrun_is_restarted_and_ends_in_the_same_weights(scenes, tmp_path):
+    options = ["--recipe=crisscross", "--size=tiny", "--batch-size=8", "--steps=8", "--no-report", "--device=cpu"]
+    options += ["--set=train.save_every=0", "--set=train.hold_out=0", "--workers=0"]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    torchrun += ["--nproc-per-node=2", "--max-restarts=1", "-m", "tercet", "pretrain", scenes, *options, "--out"]
+    whole = subprocess.run([*torchrun, tmp_path / "whole"], capture_output=True, text=True)
+    assert whole.returncode == 0 and "unused parameters" not in whole.stderr
+    with started([*torchrun, tmp_path / "run"]) as process:
+        wait_for(tmp_path / "run/checkpoint.pt", process)
+        next(child for child in psutil.Process(process.pid).children() if child.environ().get("RANK") == "1").kill()
+        assert "Resuming from step" in process.communicate(timeout=200)[1] and process.returncode == 0
+    assert same_weights(tmp_path / "run", tmp_path / "whole")
 
 
 def test_a_signal_to_one_rank_stops_them_all_and_is_no_death(scenes, tmp_path):

@@ -1,6 +1,8 @@
 import csv
 import statistics
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from helpers import small_mufi
@@ -12,6 +14,8 @@ from tercet.catalog.splits import roles_in
 from tercet.methods import build_method
 from tercet.recipes.evaluation import load_evaluation
 from tercet.recipes.loading import load_recipe
+from tercet.runs.folder import RunFolder
+from tercet.studies.comparing import paired_difference
 from tercet.studies.design import cells_of, load_design, study_names
 
 OPTIONS = {"size": "tiny", "workers": 0, "device": "cpu"}
@@ -46,6 +50,12 @@ def test_a_study_makes_one_table_resumes_and_never_sees_the_test_files(scenes, t
     assert float(rows[1]["sound knn"]) == pytest.approx(statistics.mean(score["top1"] for score in scores))
     assert float(rows[1]["sound knn spread"]) == pytest.approx(statistics.stdev(score["top1"] for score in scores))
     assert scores[0]["warnings"] == [] and "val/" not in (runs[0] / "plan.json").read_text()
+    assert float(rows[3]["sound knn gain"]) == pytest.approx(float(rows[3]["sound knn"]) - float(rows[1]["sound knn"]))
+    lines = {name: (tmp_path / f"out/{name}.csv").read_text().count("\n") - 1 for name in ("runs", "predictions")}
+    assert (
+        lines == {"runs": 8, "predictions": 8 * 12}
+        and "frozen,1.0,1,4,loss," in (tmp_path / "out/curves.csv").read_text()
+    )
     assert r"=a \| b" in result["table"] and (tmp_path / "out/results.png").stat().st_size > 5000
 
 
@@ -59,7 +69,7 @@ def test_the_held_out_split_takes_whole_sources_from_the_training_part(scenes):
 def test_every_row_of_a_named_study_takes_a_step(name, scenes, pictures):
     design, home = load_design(name)
     for cell in {repr(cell[2:]): cell for cell in cells_of(design, home, {})}.values():
-        data = pictures if cell.recipe == "mvma" else scenes
+        data = pictures if cell.recipe.startswith("mvma") else scenes
         batch = next(tercet.batches(data, cell.recipe, "tiny", batch_size=2, set=cell.settings))
         assert torch.isfinite(build_method(load_recipe(cell.recipe, "tiny", cell.settings))(batch).loss)
     assert all(load_evaluation(score.protocol, score.preset, score.set) for score in design.scores)
@@ -73,6 +83,10 @@ def test_the_ladder_runs(facets, language, tmp_path):
         all(list(line["scores"]) == ["round", "square", "mean"] for line in result["rows"])
         and len(result["rows"]) == 10
     )
+    [sequence] = tmp_path.glob("runs/in-sequence-*")
+    assert [path.stem for path in sorted(sequence.glob("model-stage-*"))] == ["model-stage-1", "model-stage-2"]
+    assert RunFolder(sequence).evaluations()[0]["data"] == "round, square"
+    assert "svm mean" in Path(tercet.report(sequence, media=False, workers=0)["out"]).read_text()
 
 
 def test_a_mistake_in_the_last_row_comes_before_any_run(scenes, tmp_path):
@@ -87,3 +101,22 @@ def test_a_study_refuses_to_flatten_its_grid_or_to_test_on_training_files(scenes
         tercet.study("crisscross-relaxations", scenes, tmp_path, set=["relaxation=none"], **OPTIONS)
     with pytest.raises(TercetError, match="Leave out --final"):
         tercet.study("crisscross-relaxations", scenes / "train", tmp_path, final=True, **OPTIONS)
+
+
+def answers(right, sources):
+    place = {"facet": "", "split": "1", "start": 0, "end": 1}
+    return [place | {"path": n, "source": sources[n], "right": bool(each)} for n, each in enumerate(right)]
+
+
+def test_a_paired_difference_seldom_errs_and_finds_a_real_gain():
+    """Sources of five items each favour one row or the other, and seeds differ too."""
+    rng, sources = np.random.default_rng(0), np.arange(200) // 5
+
+    def outcome(gain):
+        leaning, hardness = rng.normal(0, 0.1, 40)[sources], rng.random(200)
+        rights = [[hardness < 0.5 + rng.normal(0, 0.02) + each for each in (gain + leaning, 0)] for _ in range(3)]
+        return paired_difference([[answers(side, sources) for side in pair] for pair in rights])["outcome"]
+
+    assert sum(outcome(0) != "unclear" for _ in range(200)) <= 14
+    assert sum(outcome(0.15) == "better" for _ in range(50)) >= 45 and outcome(-0.3) == "worse"
+    assert paired_difference([[answers([1, 1], "ab"), answers([0, 0], "ab")]])["outcome"] == "unclear"

@@ -64,15 +64,15 @@ def test_the_model_file_alone_loads_and_embeds(run, scenes, tmp_path):
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
 def test_a_killed_run_resumes_to_identical_weights_with_other_workers(scenes, tmp_path, how):
-    settings = ["train.save_every=0", "train.log_every=1", "optimiser.larc=0.001"]
-    tercet.pretrain(scenes, tmp_path / "whole", steps=25, set=settings, **QUICK)
+    settings = ["train.save_every=0", "train.log_every=1", "optimiser.larc=0.001", "train.hold_out=0"]
+    tercet.pretrain(scenes, tmp_path / "whole", steps=10, set=settings, **QUICK)
     out = tmp_path / "killed"
     options = [
         "--recipe=crisscross",
         "--size=tiny",
         "--batch-size=8",
         "--device=cpu",
-        "--steps=25",
+        "--steps=10",
         "--workers=2",
         "--no-report",
     ]
@@ -83,8 +83,9 @@ def test_a_killed_run_resumes_to_identical_weights_with_other_workers(scenes, tm
             time.sleep(0.01)
         process.send_signal(how)
     assert process.returncode == -how
-    assert 0 < load_checkpoint(out)["row"]["step"] < 25
-    tercet.pretrain(scenes, out, steps=25, set=settings, workers=0, **QUICK)
+    saved, taken = load_checkpoint(out)["row"]["step"], []
+    tercet.pretrain(scenes, out, steps=10, set=settings, workers=0, callback=taken.append, **QUICK)
+    assert 0 < saved < 10 and [row["step"] for row in taken] == list(range(saved + 1, 11))  # and no restart
     assert same_weights(out, tmp_path / "whole")
     assert [row["loss"] for row in rows(out)] == [row["loss"] for row in rows(tmp_path / "whole")]
 
@@ -97,8 +98,8 @@ def test_a_damaged_checkpoint_falls_back_on_the_one_before(scenes, tmp_path):
     with (out / "checkpoint.pt").open("rb+") as file:
         file.seek(500_000)
         file.write(b"\x7f" * 64)
-    tercet.pretrain(scenes, out, **options)
-    assert same_weights(out, tmp_path / "intact")
+    tercet.pretrain(scenes, out, callback=(taken := []).append, **options)
+    assert same_weights(out, tmp_path / "intact") and [row["step"] for row in taken] == [3]
 
 
 def test_another_recipe_or_other_data_is_refused_and_nothing_changes(run, scenes, tmp_path):
@@ -192,10 +193,8 @@ def test_nothing_usable_is_one_clear_line_and_leaves_no_run(tmp_path):
 
 @pytest.mark.parametrize("settings", [["train.precision=bf16", "train.accumulate=2"], ["relaxation=extreme"]])
 def test_variants_train(scenes, tmp_path, settings):
-    result = tercet.pretrain(
-        scenes, tmp_path / "run", steps=2, set=[*settings, "train.hold_out=0"], pack=False, **QUICK
-    )
-    assert -1 < result["loss"] < 1
+    result = tercet.pretrain(scenes, tmp_path / "run", steps=6, set=[*settings, "train.hold_out=0"], **QUICK)
+    assert result["loss"] < rows(tmp_path / "run")[0]["loss"] - 0.03
 
 
 def test_paper_size_trains(scenes, tmp_path):

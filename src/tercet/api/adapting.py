@@ -33,6 +33,7 @@ from tercet.runs.model_file import Model, save_model
 from tercet.runs.opening import is_auto, open_encoder
 from tercet.runtime import ranks
 from tercet.runtime.console import say
+from tercet.runtime.identity import provenance
 from tercet.train.resuming import carry_on
 
 DISTIL = "distil"
@@ -159,6 +160,7 @@ class Adapting:
             **skips(list(dict.fromkeys([*plan.skipped, *failures]))),
             "duplicates": plan.duplicates,
             "verdict": verdict,
+            **provenance(plan.requested),
         }
         run.write_result(result)
         return result, True

@@ -19,6 +19,7 @@ from tercet.recipes.loading import Overrides
 from tercet.reporting import sheets
 from tercet.runtime.hardware import pick_device
 from tercet.runtime.outputs import Output
+from tercet.runtime.plugins import Plugins, allow
 from tercet.runtime.pool import one_pool
 from tercet.train.sizing import auto_size
 
@@ -32,8 +33,10 @@ def preview(
     rows: int = 4,
     seed: int | None = None,
     set: Overrides = (),
+    plugins: Plugins = (),
 ) -> dict[str, Any]:
     """Draw the views that a recipe makes of one file, a row per draw."""
+    allow(plugins)
     source, sheet = existing(file), Output(new_file(out, sheets.SUFFIXES), "preview").checked()
     if not 1 <= rows <= 64:
         raise TercetError("--rows must be from 1 to 64.")
@@ -63,8 +66,10 @@ def find_policy(
     set: Overrides = (),
     workers: int | None = None,
     device: str | None = None,
+    plugins: Plugins = (),
 ) -> dict[str, Any]:
     """Search DATA's labelled training pictures for a Fast AutoAugment policy, and write it as JSON."""
+    allow(plugins)
     check_workers(workers)
     if min(folds, trials, keep) < 1:
         raise TercetError("--folds, --trials and --keep must be at least 1.")

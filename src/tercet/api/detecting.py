@@ -13,6 +13,7 @@ from tercet.index.examples import read_examples
 from tercet.index.opened import Index
 from tercet.runs.opening import ModelLike
 from tercet.runtime.console import say
+from tercet.runtime.plugins import Plugins, allow
 from tercet.runtime.pool import one_pool
 
 
@@ -30,11 +31,13 @@ def events(
     run: ModelLike | None = None,
     data: PathLike | None = None,
     device: str | None = None,
+    plugins: Plugins = (),
 ) -> dict[str, Any]:
     """`examples` is a table of labels, a Raven selection table, Audacity's labels or the app's marks; or a list of
     them. A score is the chance that the event is one of its label. The model is loaded only for examples from files
     that are not in the index.
     """
+    allow(plugins)
     if top is not None and (top < 1 or threshold is not None):
         raise TercetError("--top must be at least 1, and cannot go with --threshold.")
     if threshold is not None and not 0 < threshold < 1:

@@ -31,6 +31,7 @@ from tercet.runs.opening import ModelLike, is_auto, open_encoder
 from tercet.runtime import cache, ranks
 from tercet.runtime.console import progress, say
 from tercet.runtime.hardware import pick_device
+from tercet.runtime.plugins import Plugins, allow
 
 _SHORTEST_WINDOW = 0.04  # seconds, a frame
 
@@ -47,6 +48,7 @@ def embed(
     prune: bool = False,
     workers: int | None = None,
     device: str | None = None,
+    plugins: Plugins = (),
 ) -> dict[str, Any]:
     """A row for each file's picture and sound, or for every 5 s of a file that is longer than 30 s. `window` gives
     rows of so many seconds instead, and 0 whole files; `hop` makes them overlap.
@@ -54,6 +56,7 @@ def embed(
     The same call again resumes, and does only the files that are new or changed. The rows of files that are no longer
     there stay, unless you `prune` them.
     """
+    allow(plugins)
     check_workers(workers)
     grid = _grid(window, hop)
     catalog, path, where = all_media(data), new_file(out, [".parquet"]), pick_device(device)

@@ -32,6 +32,7 @@ from tercet.reporting.heat import Heat, heats, kind_for
 from tercet.runs.opening import ModelLike, open_encoder
 from tercet.runtime.hardware import pick_device
 from tercet.runtime.outputs import Output
+from tercet.runtime.plugins import Plugins, allow
 
 _COLUMNS, _SHOWN, _FPS, _WINDOWS_PER_SECOND, _LONGEST = 5, 224, 16, 2, 60
 _VIDEOS = (".mp4", ".webm")
@@ -47,8 +48,10 @@ def explain(
     start: float = 0.0,
     seconds: float = 10.0,
     device: str | None = None,
+    plugins: Plugins = (),
 ) -> dict[str, Any]:
     """`out` is a .png or .jpg, or an .mp4 or .webm. By default `kind` is the first that is possible."""
+    allow(plugins)
     source_path, path = existing(file), new_file(out, [*sheets.SUFFIXES, *_VIDEOS])
     output, moving = Output(path, "explain").checked(), path.suffix.lower() in _VIDEOS
     scanned = partial(scan, Path(), [Item(str(source_path))], remember=False)

@@ -13,12 +13,16 @@ from tercet.reporting.card import model_card
 from tercet.runs import model_file
 from tercet.runs.opening import ModelLike, open_encoder
 from tercet.runtime.outputs import Output, place_of
+from tercet.runtime.plugins import Plugins, allow
 
 _FORMATS = ("onnx", "timm")
 
 
-def export(run: ModelLike, out: PathLike, *, format: str = "onnx", modality: str | None = None) -> dict[str, Any]:
+def export(
+    run: ModelLike, out: PathLike, *, format: str = "onnx", modality: str | None = None, plugins: Plugins = ()
+) -> dict[str, Any]:
     """`out` is a folder, which gets every encoder and README.md; or an .onnx file for one, with its card beside it."""
+    allow(plugins)
     if (format := format.lower()) not in _FORMATS:
         raise TercetError(f"--format cannot be '{format}'. {suggest(format, _FORMATS)}")
     encoder, path = open_encoder(run, torch.device("cpu")), new_file(out)

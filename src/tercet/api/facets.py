@@ -148,6 +148,18 @@ def with_facets(
     )
 
 
+def steps_beside_teachers(recipe: Recipe, items: Sequence[Item]) -> int:
+    """The run's share of the steps that its time allows. The rest trains its teachers, and stores their outputs."""
+    method, steps, batch = recipe.method, recipe.train.steps or 1, recipe.train.batch_size or 1
+    if not isinstance(method, Faceted):
+        return steps
+    teachers = {name: facet.teacher for name, facet in method.facets.items() if facet.teacher}
+    windows = method.teacher_windows * sum(item.facet != name for item in items for name in teachers)
+    storing = windows / batch / 3  # a forward pass is a third of a step
+    training = list(teachers.values()).count(_TRAINED) / len({item.facet for item in items})
+    return max(round(max(steps - storing, steps / 4) / (1 + training)), 1)
+
+
 def check_teachers(recipe: Recipe, given: Mapping[str, Teacher]) -> None:
     """Before a run goes on."""
     for name, facet in getattr(recipe.method, "facets", {}).items():

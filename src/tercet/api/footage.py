@@ -3,7 +3,7 @@
 import dataclasses
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tercet.api.arguments import PathLike, check_workers, requested_recipe
@@ -16,8 +16,9 @@ from tercet.catalog.ranges import Ranges
 from tercet.catalog.scanning import scan
 from tercet.catalog.splits import overlapping, pretraining_roles
 from tercet.errors import TercetError
+from tercet.loading.batches import Batches
 from tercet.loading.corpus import Corpus
-from tercet.loading.loader import Batch, Loader
+from tercet.loading.loader import Loader
 from tercet.packing.building import build_pack, describe_pack, list_packs, pack_if_it_pays
 from tercet.packing.codec import Format
 from tercet.recipes.loading import Overrides
@@ -25,6 +26,7 @@ from tercet.recipes.settings import Recipe
 from tercet.runtime import ranks
 from tercet.runtime.console import say
 from tercet.runtime.hardware import loader_workers, pick_device
+from tercet.runtime.plugins import Plugins, allow
 from tercet.runtime.pool import one_pool
 from tercet.train.sizing import auto_size
 
@@ -99,8 +101,10 @@ def pack(
     device: str | None = None,
     list: bool = False,
     clear: bool = False,
+    plugins: Plugins = (),
 ) -> dict[str, Any]:
     """Build the fast cache of DATA for a recipe; or list or clear the packs of DATA, or of all data."""
+    allow(plugins)
     check_workers(workers)
     if list or clear:
         packs = list_packs(None if data is None else absolute(data))
@@ -128,20 +132,29 @@ def batches(
     workers: int | None = None,
     pack: bool = True,
     *,
+    labels: PathLike | None = None,
+    split: str | int | None = None,
+    position: int = 0,
     seed: int | None = None,
     set: Overrides = (),
     device: str | None = None,
-) -> Iterator[Batch]:
-    """Endless batches of DATA's training part, decoded and fully augmented, on `device`.
+    plugins: Plugins = (),
+) -> Batches:
+    """Endless batches of DATA's training part, decoded and fully augmented, on `device`, from batch `position` on.
 
-    "video" is [views, B, 3, T, H, W], "audio" is [views, B, 1, mels, frames], and "item" [B] tells items apart.
+    "video" is [views, B, 3, T, H, W], and "audio" [views, B, 1, mels, frames]. "item" [B] has places in the result's
+    `paths`; and "targets", bool [B, classes], goes by its `classes`. Its `len` is the batches in one pass.
     """
+    allow(plugins)
     check_workers(workers)
-    catalog, where = open_catalog(data), pick_device(device)
+    if position < 0:
+        raise TercetError("The position cannot be negative.")
+    catalog, where = open_catalog(data, labels), pick_device(device)
     settings = {"train.batch_size": batch_size, "train.accumulate": 1, "seed": seed}
     auto = auto_size(where, len(catalog.items))
     requested = requested_recipe(recipe, size, set, auto, catalog.items, settings)
-    footage = training_footage(scanned(catalog, workers), requested)
+    footage = training_footage(scanned(catalog, workers), requested, split)
     shards = pack_if_it_pays(catalog.root, footage.items, footage.recipe, workers) if pack else None
-    corpus = Corpus(catalog.root, pieces(footage.items, footage.recipe), shards)
-    return Loader(footage.recipe, corpus, where, loader_workers(where, workers)).batches()
+    items = pieces(footage.items, footage.recipe)
+    loader = Loader(footage.recipe, Corpus(catalog.root, items, shards), where, loader_workers(where, workers))
+    return Batches(loader, catalog.root, items, batch_size, position)

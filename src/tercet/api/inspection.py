@@ -11,6 +11,7 @@ from tercet.catalog.opening import all_media, open_catalog
 from tercet.catalog.scanning import scan
 from tercet.errors import TercetError
 from tercet.runtime.console import say
+from tercet.runtime.plugins import Plugins, allow
 from tercet.runtime.pool import one_pool
 
 
@@ -27,12 +28,18 @@ def _labels(data: PathLike) -> dict[str, dict[str, None]]:
 
 @one_pool()
 def check(
-    data: PathLike, *, recipe: PathLike | None = None, duplicates: PathLike | None = None, workers: int | None = None
+    data: PathLike,
+    *,
+    recipe: PathLike | None = None,
+    duplicates: PathLike | None = None,
+    workers: int | None = None,
+    plugins: Plugins = (),
 ) -> dict[str, Any]:
     """Describe every media file in DATA, and say whether `recipe` can train on it.
 
     With `duplicates`, also list the files that show the same footage as one in that folder, which may be DATA itself.
     """
+    allow(plugins)
     check_workers(workers)
     catalog, other = all_media(data), all_media(duplicates) if duplicates else None
     settings = requested_recipe(recipe, "auto", {"init": None}, "tiny", catalog.items)

@@ -23,6 +23,7 @@ from tercet.models.backbone import BACKBONE
 from tercet.runs.opening import ModelLike, open_encoder
 from tercet.runtime.hardware import pick_device
 from tercet.runtime.outputs import Output, place_of
+from tercet.runtime.plugins import Plugins, allow
 from tercet.runtime.pool import one_pool
 from tercet.runtime.storage import csv_text
 
@@ -76,8 +77,10 @@ def tag(
     out: PathLike | None = None,
     workers: int | None = None,
     device: str | None = None,
+    plugins: Plugins = (),
 ) -> dict[str, Any]:
     """Each file's `top` labels of every facet, or of the words in `labels`. Scores are probabilities within a facet."""
+    allow(plugins)
     check_workers(workers)
     words = [] if labels is None else list(dict.fromkeys(listed_names(labels)))
     if top < 1 or (labels is not None and not words):
@@ -116,8 +119,10 @@ def caption(
     out: PathLike | None = None,
     workers: int | None = None,
     device: str | None = None,
+    plugins: Plugins = (),
 ) -> dict[str, Any]:
     """Describe each video in a sentence. `run` comes from `evaluate(protocol="caption", out=...)`."""
+    allow(plugins)
     check_workers(workers)
     encoder = open_encoder(run, pick_device(device), lambda: ["video"])
     table, captioner = _table_file(out, encoder, data, "caption"), encoder.tower(encoder.modalities[0])

@@ -1,5 +1,6 @@
 """Running a command on several ranks: under torchrun, or as processes of its own, one for each device."""
 
+import contextlib
 import functools
 import json
 import os
@@ -18,7 +19,7 @@ import torch
 
 import tercet
 from tercet import errors
-from tercet.runtime import ranks
+from tercet.runtime import plugins, ranks
 from tercet.runtime.hardware import explaining_memory_errors
 from tercet.runtime.pool import cores, one_pool
 from tercet.runtime.signals import deferring_signals
@@ -50,7 +51,11 @@ def on_every_device[**Arguments](
     return decorate
 
 
-def _launch(name: str, arguments: Sequence[object], options: dict[str, object], count: int) -> Result:
+def _launch(name: str, arguments: Sequence[object], options: dict[str, Any], count: int) -> Result:
+    if options.get("callback"):
+        raise errors.TercetError("A callback cannot follow into other processes. Give one device, or use torchrun.")
+    plugins.allow(options.get("plugins", ()))
+    options = options | {"plugins": plugins.for_another_process()}
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -97,7 +102,10 @@ def _watch(processes: Sequence[subprocess.Popen[bytes]], received: list[int]) ->
         if received and not told:
             told = True
             for process in processes:
-                process.send_signal(signal.SIGTERM)
+                # Through its pipe, since a SIGTERM that is sent on Windows kills at once.
+                assert process.stdin is not None
+                with contextlib.suppress(OSError):
+                    os.write(process.stdin.fileno(), b"!")
         if any(process.poll() for process in processes):
             deadline = min(deadline, time.monotonic() + _GRACE)
         time.sleep(0.05)
@@ -105,7 +113,8 @@ def _watch(processes: Sequence[subprocess.Popen[bytes]], received: list[int]) ->
 
 def _work(folder: Path) -> None:
     def follow_parent() -> None:
-        os.read(0, 1)  # which returns when the parent's end of the pipe closes, however it died
+        while os.read(0, 1):  # which gives nothing once the parent's end of the pipe closes, however it died
+            signal.raise_signal(signal.SIGTERM)
         os._exit(1)
 
     threading.Thread(target=follow_parent, daemon=True).start()

@@ -191,6 +191,8 @@ def make_plan(request: Request) -> tuple[Plan, dict[str, Store]]:
     recipe = make_choices(
         recipe, len(train), lambda trial: Loader(trial, corpus, request.device, loaders), request.device
     )
+    if recipe.train.minutes and not request.recipe.train.steps:
+        recipe = recipe.with_training(steps=facets.steps_beside_teachers(recipe, train))
     packed = [name for name, store in stores.items() if store.shards]
     return dataclasses.replace(plan, recipe=recipe, packed=packed, teacher_steps=recipe.train.steps), stores
 

@@ -18,9 +18,12 @@ from tercet.runs.folder import Plan, RunFolder
 from tercet.runs.model_file import Model
 from tercet.runs.starting import starting_model
 from tercet.runtime import ranks
+from tercet.runtime.console import say
 from tercet.runtime.hardware import loader_workers
 from tercet.train.health import near_collapse
 from tercet.train.job import Job
+from tercet.train.journal import note_verdict
+from tercet.train.loop import Callback
 from tercet.train.teachers import TeacherOutputs
 
 
@@ -40,10 +43,16 @@ def check_selection(run: RunFolder, plan: Plan, selection: dict[str, str], reque
 
 class Pretraining(Job):
     def __init__(
-        self, request: Request, selection: dict[str, str], run: RunFolder, began: float, notice: str = ""
+        self,
+        request: Request,
+        selection: dict[str, str],
+        run: RunFolder,
+        began: float,
+        notice: str,
+        callback: Callback | None,
     ) -> None:
         """`notice` opens the verdict."""
-        self._notice = notice
+        self._notice, self.callback = notice, callback
         self.requested, self.device, self.workers = request.recipe, request.device, request.workers
         self.roots = {name: catalog.root for name, catalog in request.catalogs.items()}
         self._request, self._selection, self._run = request, selection, run
@@ -81,6 +90,8 @@ class Pretraining(Job):
         model.trained_on |= {item.fingerprint for item in plan.items}
         model.trained_on = model.trained_on.union(*(teacher.trained_on for teacher in teachers.values()))
         model.ranges = ranges_of(plan.items)
+        if recipe.train.score_every and not plan.held_out:
+            say("No files are held out, so train.score_every has nothing to score.")
         if teachers and isinstance(recipe.method, Faceted):
             outputs = TeacherOutputs(recipe.method, teachers, self._stores, plan.items, self.device, loaders)
             self._clock("teachers")
@@ -88,6 +99,13 @@ class Pretraining(Job):
         loader = Loader(recipe, Corpus(self._stores, plan.items), self.device, loaders, outputs)
         self._lost = loader.lost
         return model, loader
+
+    def scores(self, plan: Plan, model: Model) -> dict[str, float]:
+        try:
+            examination = Examination(model, None, self._stores, self.device, self.workers)
+            return examination.scores_so_far(plan.items, plan.held_out)
+        finally:
+            model.method.train()
 
     def finish(self, plan: Plan, model: Model, last: dict[str, float]) -> dict[str, Any]:
         recipe = plan.recipe
@@ -103,6 +121,7 @@ class Pretraining(Job):
         verdict["summary"] = self._notice + verdict["summary"]
         model.temperatures = examination.temperatures(plan.held_out)
         self._run.save_model(model)
+        ranks.first(lambda: note_verdict(self._run.path, int(last["step"]), verdict))
         self._clock("the verdict")
 
         lost = {path: cause for part in ranks.each(self._lost) for path, cause in part.items()}

@@ -10,6 +10,7 @@ from tercet.errors import TercetError
 from tercet.reporting.report import write_report
 from tercet.runs.folder import RunFolder
 from tercet.runtime.hardware import pick_device
+from tercet.runtime.plugins import Plugins, allow
 from tercet.runtime.pool import one_pool
 
 
@@ -21,11 +22,13 @@ def report(
     media: bool = True,
     workers: int | None = None,
     device: str | None = None,
+    plugins: Plugins = (),
 ) -> dict[str, Any]:
     """By default the page is report.html in the run's folder; for several runs, comparison.html in this one.
 
     Without `media` it holds no footage and no file names, and its name ends in -no-media.
     """
+    allow(plugins)
     check_workers(workers)
     folders = [RunFolder(run) for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
     if not folders:

@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from tercet.api.arguments import Classes, Named, PathLike, check_workers
 from tercet.api.facets import named
 from tercet.api.launching import on_every_device
@@ -18,13 +20,14 @@ from tercet.catalog.scanning import scan
 from tercet.catalog.splits import HELD_OUT
 from tercet.encoders.encoder import Encoder, Given
 from tercet.errors import TercetError, suggest
-from tercet.evaluation import frozen
+from tercet.evaluation import frozen, stored
 from tercet.evaluation.captioning import caption
 from tercet.evaluation.control import TRAINED, UNTRAINED
 from tercet.evaluation.detecting import detect
 from tercet.evaluation.features import FeatureStore
 from tercet.evaluation.metrics import Outcome
 from tercet.evaluation.probes import probe_folder
+from tercet.evaluation.stored import StoredFeatures, TableStore
 from tercet.evaluation.summary import over_facets, summarise
 from tercet.evaluation.task import make_task
 from tercet.evaluation.trained import classifier
@@ -37,6 +40,7 @@ from tercet.runs.folder import RunFolder, folder_of
 from tercet.runs.opening import ModelLike, open_encoder
 from tercet.runtime.console import say
 from tercet.runtime.hardware import pick_device
+from tercet.runtime.plugins import Plugins, allow
 
 _PROTOCOLS = ("knn", "svm", "logistic", "retrieval", "linear", "finetune", "zero-shot", "caption", "detect", "segment")
 _TRAINING = ("linear", "finetune", "caption", "detect")
@@ -58,14 +62,18 @@ def evaluate(
     classes: Classes | None = None,
     out: PathLike | None = None,
     control: bool | None = None,
+    predictions: bool = False,
     set: Overrides = (),
     workers: int | None = None,
     device: str | None = None,
+    plugins: Plugins = (),
 ) -> dict[str, Any]:
     """`run` is a MODEL; or several, whose results are then under "models". Accuracies are percentages.
 
-    With `facet` in place of `data`, it scores each of several datasets, and their mean.
+    With `facet` in place of `data`, it scores each of several datasets, and their mean. A MODEL may also be a
+    .parquet file of features.
     """
+    allow(plugins)
     check_workers(workers)
     models = [run] if isinstance(run, str | os.PathLike | Encoder) else list(run)
     keep, facets = None if out is None else Path(out).expanduser().absolute(), named(facet, "--facet", "DATA")
@@ -84,8 +92,10 @@ def evaluate(
         raise TercetError("A probe on unit vectors cannot be kept. Add --set normalise=standard.")
 
     wanted = partial(_commonest_modality, data or next(iter(facets.values())), modality, workers)
-    encoders = [open_encoder(model, pick_device(device), wanted) for model in models]
+    encoders = [_open(model, pick_device(device), wanted) for model in models]
     for encoder in encoders:
+        if isinstance(encoder, StoredFeatures) and (keep or protocol not in stored.PROTOCOLS or settings.pool):
+            raise TercetError(f"Stored features serve {', '.join(stored.PROTOCOLS)}, with no --out and no pooling.")
         if isinstance(encoder, Given) and (keep or protocol in _TRAINING):
             raise TercetError("A model file holds no code, so your own module takes no --out and no training. Try knn.")
         if protocol == "zero-shot" and not encoder.worded:
@@ -112,7 +122,9 @@ def evaluate(
             "start_top1": None,
         }
         if data is None:
-            result |= over_facets({name: scorer.score(path, None, None) for name, path in facets.items()})
+            result |= over_facets(
+                {name: scorer.for_facet(name).score(path, None, None) for name, path in facets.items()}
+            )
         else:
             result |= scorer.score(data, labels, classes)
             if control is not False and len(models) == 1 and (start := _start_of(encoder, protocol)):
@@ -121,11 +133,24 @@ def evaluate(
                     scorer, encoder=start, modality=result["modality"], keep=None, control=False
                 )
                 result["start_top1"] = again.score(data, labels, classes)["top1"]
-            own = folder_of(encoder) if len(models) == 1 else None
-            for folder in filter(None, (own, RunFolder(keep) if keep else None)):
-                folder.note_evaluation(result | {"data": existing(data).name, "split": part})
-        results.append(result)
+        own, brief = folder_of(encoder) if len(models) == 1 else None, _without_predictions(result)
+        for folder in filter(None, (own, RunFolder(keep) if keep else None)):
+            folder.note_evaluation(brief | {"data": existing(data).name if data else ", ".join(facets), "split": part})
+        results.append(result if predictions else brief)
     return results[0] if len(results) == 1 else {"protocol": protocol, "preset": preset or "default", "models": results}
+
+
+def _open(model: ModelLike, device: torch.device, wanted: Callable[[], Sequence[str]]) -> Encoder:
+    if not isinstance(model, Encoder) and os.fspath(model).lower().endswith(".parquet"):
+        return StoredFeatures(existing(model), device)
+    return open_encoder(model, device, wanted)
+
+
+def _without_predictions(result: dict[str, Any]) -> dict[str, Any]:
+    brief = {key: value for key, value in result.items() if key != "predictions"}
+    if "facets" in result:
+        brief["facets"] = {name: _without_predictions(each) for name, each in result["facets"].items()}
+    return brief
 
 
 def _has_control(encoder: Encoder, models: int) -> bool:
@@ -162,6 +187,11 @@ class _Scorer:
     keep: Path | None
     control: bool
     workers: int | None
+
+    def for_facet(self, name: str) -> _Scorer:
+        if name not in self.settings.uncapped:
+            return self
+        return dataclasses.replace(self, settings=self.settings.model_copy(update={"per_class": 0}))
 
     def score(self, data: PathLike, labels: PathLike | None, classes: Classes | None) -> dict[str, Any]:
         if self.protocol in ("detect", "segment"):
@@ -216,7 +246,8 @@ class _Scorer:
         else:
             task = make_task(catalog, modalities, stills, self.split, self.seen, self.settings, self.workers)
         tell_skipped([entry for entry in task.skipped if entry.cause != "it has no label" or not self.keep])
-        store = FeatureStore(self.encoder, task, modalities, self.settings, self.workers, self.control)
+        kind = TableStore if isinstance(self.encoder, StoredFeatures) else FeatureStore
+        store = kind(self.encoder, task, modalities, self.settings, self.workers, self.control)
         return self._result(store) | {"seconds_per_file": store.seconds_per_file}
 
     def _result(self, store: FeatureStore) -> dict[str, Any]:

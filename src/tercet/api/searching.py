@@ -23,6 +23,7 @@ from tercet.index.rows import Rows
 from tercet.inference.stretches import tracks
 from tercet.runs.opening import ModelLike
 from tercet.runtime.outputs import Output, place_of
+from tercet.runtime.plugins import Plugins, allow
 from tercet.runtime.pool import one_pool
 
 
@@ -45,6 +46,7 @@ def search(
     run: ModelLike | None = None,
     data: PathLike | None = None,
     device: str | None = None,
+    plugins: Plugins = (),
 ) -> dict[str, Any]:
     """`query` is a media file or text, or a list of them, and `not_` likewise what to avoid. `by` is what to take from
     the files, and `modality` what to look among. `start` and `end` are for the first file. With one query, scores are
@@ -52,12 +54,13 @@ def search(
 
     `run` and `data` are needed only if they have moved apart from the index.
     """
+    allow(plugins)
     opened = Index(index, run, data, device)
     if top < 1:
         raise TercetError("--top must be at least 1.")
     if not listed(query):
         raise TercetError("Give a file to search by, or some words.")
-    table = TableFile(opened, out, format, "search")
+    table = TableFile(opened, out, format, "search", *map(str, listed(query)))
     wanted, unwanted = ([_term(opened, each) for each in listed(terms)] for terms in (query, not_))
     wanted = _with_stretch(wanted, start, end)
     examples = [term for term in wanted if isinstance(term, Item)]
@@ -105,8 +108,10 @@ def _term(index: Index, query: PathLike) -> Item | str:
 
 def _with_stretch(terms: list[Item | str], start: float, end: float | None) -> list[Item | str]:
     item = next((term for term in terms if isinstance(term, Item)), None)
-    if item is None or not (start or end is not None):
+    if not (start or end is not None):
         return terms
+    if item is None:
+        raise TercetError("--start and --end cut a stretch out of an example file, and the query has none.")
     stretch = item._replace(start=start, end=math.inf if end is None else end)
     if not 0 <= start < min(stretch.end, item.info.duration):
         length, name = item.info.duration, Path(item.path).name

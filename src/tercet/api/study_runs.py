@@ -1,6 +1,7 @@
 """Training and scoring one run of a study, and remembering how it went."""
 
 import json
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,9 @@ from tercet.recipes.methods import Faceted
 from tercet.recipes.settings import SECTIONS, Recipe, Size
 from tercet.runs.folder import RunFolder
 from tercet.runtime.console import say
+from tercet.runtime.identity import code_identity
 from tercet.runtime.storage import digest, write_text
+from tercet.studies.comparing import Answers
 from tercet.studies.design import Cell, Design
 
 _NAMES = SECTIONS | {"image": "picture", "both": "picture and sound"}
@@ -24,6 +27,26 @@ Record = dict[str, Any]
 
 def _keys(tree: Tree) -> set[str]:
     return {"the length" if key.removeprefix("train.") in LENGTHS else key for key, _ in flat(tree)}
+
+
+def _set_aside_if_outdated(folder: Path) -> None:
+    """A run that other code began is no result of this code's. It is kept, out of the table's way."""
+    if (plan := RunFolder(folder).read_plan()) and plan.code != code_identity(plan.requested):
+        (outdated := folder.parent / "outdated").mkdir(exist_ok=True)
+        kept = folder.rename(outdated / f"{folder.name}-{time.strftime('%Y%m%d-%H%M%S')}")
+        say(f"The code has changed, so it is trained again. The earlier run is now {kept}.")
+
+
+def _answers(found: Record, metric: str) -> Answers:
+    """Each test item's prediction, where the metric is the share of them that is right."""
+    parts = {
+        name: part
+        for name, part in found.get("facets", {"": found}).items()
+        if name in ("", metric) or metric == "mean"
+    }
+    if any(part["top1"] is None for part in parts.values()):
+        return []
+    return [{"facet": name} | answer for name, part in parts.items() for answer in part.get("predictions", ())]
 
 
 @dataclass(frozen=True)
@@ -57,8 +80,9 @@ class Runner:
         return overlay(tree, {"train": {unit: length, "step_range": limits}})
 
     def _key(self, cell: Cell) -> str:
-        data = [self.training[name] for name in ("data", "facet", "teacher", "labels", "split")]
-        return digest(self.design.scores, data, cell.recipe, self._recipe(cell, self.settings(cell)))
+        data = [self.training[name] for name in ("data", "facet", "teacher", "labels", "split", "exclude")]
+        recipe = self._recipe(cell, self.settings(cell))
+        return digest(self.design.scores, data, cell.recipe, recipe, code_identity(recipe))
 
     def recall(self, cell: Cell, folder: Path) -> Record | None:
         if not (folder / "scores.json").exists():
@@ -67,7 +91,8 @@ class Runner:
         return record if record["key"] == self._key(cell) else None
 
     def run(self, cell: Cell, seed: int, folder: Path) -> None:
-        settings, record = self.settings(cell), Record(key=self._key(cell))
+        settings, record = self.settings(cell), Record(key=self._key(cell), seed=seed, run=folder.name)
+        _set_aside_if_outdated(folder)
         faceted = isinstance(self._recipe(cell, settings).method, Faceted)
         size = self.auto if self.size == "auto" else self.size  # named, so that it trains our own network
         options: Record = self.training | {"recipe": cell.recipe, "size": size, "seed": seed, "set": settings}
@@ -82,6 +107,7 @@ class Runner:
             assert plan is not None
             epochs = result["steps"] * result["batch_size"] / result["items"] / plan.recipe.train.windows_per_epoch
             record |= {"steps": result["steps"], "epochs": epochs, "minutes": result["seconds"] / 60}
+            record |= {key: result[key] for key in ("tercet_version", "code")}
             record |= self._scores(result, folder)
         write_text(folder / "scores.json", json.dumps(record))
 
@@ -95,11 +121,13 @@ class Runner:
             mine = [modality for modality in modalities if asked in (None, modality)]
             for modality in ["both"] * (len(modalities) == 2) if score.modality == "both" else mine:
                 options = Record(protocol=score.protocol, preset=score.preset, set=score.set, control=False)
-                found = evaluate(folder, modality=modality, **options | self.scoring)
+                found = evaluate(folder, modality=modality, predictions=True, **options | self.scoring)
                 name = f"{_NAMES[modality]} {score.protocol} {score.preset or ''}".strip()
                 prefix = f"{name}, " if len(self.design.scores) > 1 or len(modalities) > 1 else ""
                 metrics = found["metrics"]
                 titles = {key: prefix + key for key in metrics} if "facets" in found else {next(iter(metrics)): name}
-                scores |= {t: {"value": metrics[key], "interval": found["intervals"][key]} for key, t in titles.items()}
+                for key, title in titles.items():
+                    figures = {"value": metrics[key], "interval": found["intervals"][key]}
+                    scores[title] = figures | {"answers": _answers(found, key)}
                 warnings += found["warnings"]
         return {"scores": scores, "warnings": warnings}

@@ -1,13 +1,14 @@
 """`study`: a grid of recipes and seeds, as one table."""
 
 import contextlib
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from tercet.api.arguments import Named, PathLike, check_sources, check_workers, length_of
+from tercet.api.arguments import Named, PathLike, check_sources, check_workers, length_of, listed
 from tercet.api.facets import named, with_motion
 from tercet.api.study_runs import Runner
 from tercet.catalog.items import Catalog
@@ -18,8 +19,10 @@ from tercet.recipes.evaluation import load_evaluation
 from tercet.recipes.loading import Overrides, overlay, parse_overrides
 from tercet.runtime.console import say
 from tercet.runtime.hardware import pick_device
-from tercet.studies.design import cells_of, load_design
-from tercet.studies.results import line_of, markdown, result_files, write_results
+from tercet.runtime.plugins import Plugins, allow
+from tercet.studies.design import Cell, cells_of, load_design
+from tercet.studies.long_form import write_long_tables
+from tercet.studies.results import Finished, line_of, markdown, result_files, write_results
 from tercet.train.sizing import auto_size
 
 
@@ -34,6 +37,8 @@ def study(
     minutes: float | None = None,
     seeds: int | None = None,
     rows: Sequence[str] = (),
+    baseline: str | None = None,
+    exclude: Sequence[PathLike] = (),
     final: bool = False,
     facet: Named = (),
     teacher: Named = (),
@@ -42,11 +47,13 @@ def study(
     set: Overrides = (),
     workers: int | None = None,
     device: str | None = None,
+    plugins: Plugins = (),
 ) -> dict[str, Any]:
     """Train and score every row of a study. The same call again goes on where it stopped.
 
     Scores are on sources held out of the training part; with `final`, on the data's own validation or test part.
     """
+    allow(plugins)
     check_workers(workers)
     (design, home), facets = load_design(name), named(facet, "--facet", "DATA")
     out, length = check_sources(data, facets, out), length_of(steps, epochs, minutes)
@@ -55,7 +62,8 @@ def study(
     catalogs = {} if data is None else {"": open_catalog(data, labels)}
     catalogs = with_motion(catalogs | {key: open_catalog(path) for key, path in facets.items()})
     cells = cells_of(design, home, {key: number for number, key in enumerate(facets, 1) if key in catalogs})
-    for row in (wanted := [rows] if isinstance(rows, str) else rows):
+    wanted, baseline = [rows] if isinstance(rows, str) else rows, baseline or design.baseline
+    for row in filter(None, [*wanted, baseline]):
         if row not in (titles := [cell.row for cell in cells]):
             raise TercetError(f"The study has no row '{row}'. {suggest(row, titles)}")
     # DATA is what is scored, unless only the facets have labels.
@@ -65,7 +73,13 @@ def study(
     tested = str(part or FIRST) if own else FIRST if final else HELD_OUT  # the one split that was trained for
     _check_test_parts(list(scored.values()), tested)
     machine = {"workers": workers, "device": device}
-    training = {"data": data, "facet": facets, "teacher": named(teacher, "--teacher", "MODEL"), "labels": labels}
+    training: dict[str, Any] = {
+        "data": data,
+        "facet": facets,
+        "teacher": named(teacher, "--teacher", "MODEL"),
+        "labels": labels,
+    }
+    training["exclude"] = [os.fspath(each) for each in listed(exclude)]
     scoring = {"data": data, "labels": labels} if own else {"facet": {key: facets[key] for key in scored}}
     files = [item for catalog in catalogs.values() for item in catalog.items]
     runner = Runner(
@@ -100,13 +114,15 @@ def study(
                     runner.run(cell, seed, run)
     # The table also has the rows and seeds that other commands have finished.
     records = [[runner.recall(cell, run) for run in sorted(runs.glob(cell.folder("*")))] for cell in cells]
-    lines = [line_of(cell, list(filter(None, found))) for cell, found in zip(cells, records, strict=True) if any(found)]
+    done = [(cell, list(filter(None, found))) for cell, found in zip(cells, records, strict=True) if any(found)]
+    lines = [line_of(cell, found, _baseline_of(cell, done, baseline or cells[0].row)) for cell, found in done]
     scored_on = "the validation or test files" if final and scored else "sources held out of the training files"
     warnings = list(
         dict.fromkeys(text for found in records for r in filter(None, found) for text in r.get("warnings", ()))
     )
     with tabling:
         write_results(runs.parent, design, lines, scored_on, warnings)
+        write_long_tables(runs, done)
     return {
         "out": str(runs.parent),
         "scored_on": scored_on,
@@ -114,6 +130,15 @@ def study(
         "table": markdown(lines),
         "warnings": warnings,
     }
+
+
+def _baseline_of(cell: Cell, done: Sequence[Finished], row: str) -> Finished | None:
+    """That row, at the same place in the grid. In a study of one row, the grid's first place."""
+    if all(other.row == row for other, _ in done):
+        found = done[0]
+    else:
+        found = next((each for each in done if (each[0].row, each[0].point) == (row, cell.point)), (cell, []))
+    return None if found[0] is cell else found
 
 
 def _check_test_parts(catalogs: Sequence[Catalog], split: str) -> None:

@@ -46,8 +46,10 @@ from tercet.runs.released import load_released
 from tercet.runtime import ranks
 from tercet.runtime.console import say
 from tercet.runtime.hardware import pick_device
+from tercet.runtime.plugins import Plugins, allow
 from tercet.runtime.storage import write_text
 from tercet.train.job import run_job
+from tercet.train.loop import Callback
 from tercet.train.sizing import auto_size
 
 _FROM_SCRATCH = "No model could be downloaded, so this run is from scratch."
@@ -76,12 +78,16 @@ def pretrain(
     split: str | int | None = None,
     classes: Classes | None = None,
     set: Overrides = (),
+    callback: Callback | None = None,
     device: str | None = None,
+    plugins: Plugins = (),
 ) -> dict[str, Any]:
     """Make the best encoder for DATA, and say how it compares with its start. The same call again resumes `out`.
 
     By default it adapts a download. `init="none"`, `size`, `batch_size`, `facet` or `set` trains a network of our own.
+    `callback` is then given each logged row, as a dict.
     """
+    allow(plugins)
     began = time.perf_counter()
     check_workers(workers)
     facets, teachers = named(facet, "--facet", "DATA"), named(teacher, "--teacher", "MODEL", "teacher")
@@ -123,7 +129,7 @@ def pretrain(
         requested = requested_recipe(recipe, size, set, auto, files, options, plan.requested if plan else None)
         chosen = chosen_facets(requested, catalogs, teachers)
         request = Request(requested, chosen, teachers, excluded, split, pack, workers, where)
-        return run_job(Pretraining(request, selection_of(chosen), run, began, notice), run, plan)
+        return run_job(Pretraining(request, selection_of(chosen), run, began, notice, callback), run, plan)
 
     with run.claimed():
         plan = run.read_plan()

@@ -11,7 +11,6 @@ from typing import Annotated, Any, Literal, NamedTuple
 import numpy as np
 import torch
 from pydantic import AfterValidator, BaseModel, Field
-from torch.nn import functional
 
 from tercet.catalog.folders import fold
 from tercet.catalog.marks import Mark, Marks, marks_beside
@@ -19,8 +18,8 @@ from tercet.errors import TercetError
 from tercet.index import tables
 from tercet.index.events import events_of
 from tercet.index.hits import Scores, hits, summits
-from tercet.index.learning import NO_ROWS, Example, Examples, log_odds, places_of, probability
-from tercet.index.marked import Marked
+from tercet.index.learning import NO_ROWS, Examples, log_odds, probability
+from tercet.index.marked import Marked, made_by
 from tercet.index.opened import Index, Query
 from tercet.index.rows import Places, Rows
 from tercet.models.backbone import BACKBONE
@@ -28,7 +27,6 @@ from tercet.models.backbone import BACKBONE
 type Modality = Literal["video", "audio"]
 type Label = Annotated[str, Field(max_length=200, pattern=r"^[^;|]*$"), AfterValidator(lambda s: " ".join(s.split()))]
 
-_STANDING_FOR_WORDS = 3  # their best hits, which join the examples once there is something to learn from
 _BINS = 240  # of a timeline
 
 
@@ -38,6 +36,8 @@ class Search(BaseModel, frozen=True):
     words: str = Field("", max_length=500)
     rows: tuple[int, ...] = Field((), max_length=100)  # to find more like
     dropped: tuple[int, ...] = Field((), max_length=100)  # the numbers of files that were dropped on the page
+    # "likeness" goes by those; the others by the label's marks alone, as `events` does, once one of them is a yes.
+    order: Literal["likeness", "best", "doubtful", "marked"] = "likeness"
 
 
 class Ranking(NamedTuple):
@@ -54,7 +54,6 @@ class Bench:
     def __init__(self, index: Index) -> None:
         self.index, self.marks = index, Marks(marks_beside(index.path))
         self._dropped: list[tuple[str, Query]] = []
-        self._best_by_words: dict[tuple[str, str], list[int]] = {}
         self._last: tuple[object, Ranking | None] = None, None
 
     def open(self) -> dict[str, Any]:
@@ -103,29 +102,14 @@ class Bench:
         rows, label = self.rows(search.modality, *search.rows), self._spelled(search.label)
         if not all(0 <= n < len(self._dropped) and self._dropped[n][0] == search.modality for n in search.dropped):
             raise TercetError("Drop the file again.")
-        given = [Example.of(rows, np.array([row])) for row in search.rows]
-        given += [Example(functional.normalize(self._dropped[n][1].vector[None]), NO_ROWS) for n in search.dropped]
-        words = [self.index.by_words(search.words, search.modality)] if search.words.strip() else []
         yes, no = labels.get(label, Examples([], []))
-        if not yes:
-            wanted, unwanted = ([Query(BACKBONE, e.vectors.mean(0)) for e in each] for each in (given, no))
-            return (
-                Ranking(self.index.likeness(rows.modality, words + wanted, unwanted), False) if words + wanted else None
-            )
-
-        denied = places_of(no)
-        given = [example for example in given if not np.isin(example.places, places_of(yes + no)).any()]
-        if words:
-            best = [row for row in self._best_for(search.words, words[0], rows) if row not in denied]
-            given += [Example(rows.vectors(best[:_STANDING_FOR_WORDS]), NO_ROWS)] if best else []
-        return Ranking(log_odds(rows, label, labels | {label: Examples(yes + given, no)}), True)
-
-    def _best_for(self, text: str, query: Query, rows: Rows) -> list[int]:
-        """Kept, since finding them takes a scan of its own."""
-        if (key := (rows.modality, text)) not in self._best_by_words:
-            found = hits(rows, self.index.likeness(rows.modality, [query]), touching=True)
-            self._best_by_words[key] = [hit.peak for hit in itertools.islice(found, 2 * _STANDING_FOR_WORDS)]
-        return self._best_by_words[key]
+        wanted = [Query(BACKBONE, vector) for vector in rows.vectors(search.rows)]
+        wanted += [self._dropped[number][1] for number in search.dropped]
+        if yes and not (search.order == "likeness" and (wanted or search.words)):
+            return Ranking(log_odds(rows, label, labels), True)
+        wanted += [self.index.by_words(search.words, search.modality)] if search.words.strip() else []
+        unwanted = [Query(BACKBONE, example.vectors.mean(0)) for example in no if not yes]
+        return Ranking(self.index.likeness(rows.modality, wanted, unwanted), False) if wanted else None
 
     def _marked(self, search: Search) -> tuple[Rows, Marked, dict[Mark, Places]]:
         """With the marks of the search's own label."""
@@ -133,16 +117,15 @@ class Bench:
         marked = Marked(rows, self.marks.current())
         return rows, marked, {mark: places for mark, places in marked.places.items() if mark.label == label}
 
-    def results(self, search: Search, order: str, count: int) -> dict[str, Any]:
-        """`order` is "best" or "doubtful", for what has no mark yet; or "marked"."""
+    def results(self, search: Search, count: int) -> dict[str, Any]:
         rows, marked, own = self._marked(search)
         ranking = self._ranking(search, marked)
-        if order == "marked":
+        if search.order == "marked":
             places = [int(places[len(places) // 2]) for places in reversed(own.values())]
         elif ranking is None:
             places = rows.sampled[:count].tolist()
         else:
-            places = _unmarked(rows, ranking, np.concatenate([NO_ROWS, *own.values()]), order, count)
+            places = _unmarked(rows, ranking, np.concatenate([NO_ROWS, *own.values()]), search.order, count)
         return {
             "cards": [_card(rows, place, ranking, own) for place in list(dict.fromkeys(places))[:count]],
             "ranked_by": ranking and ("marks" if ranking.is_learned else "likeness"),
@@ -169,15 +152,20 @@ class Bench:
         here = (row - file.start) // step
         return {"card": _card(rows, row, ranking, own), "bins": bins, "here": here, "length": rows.end[file[-1]]}
 
-    def mark(self, modality: str, row: int, label: str, present: bool | None) -> None:
+    def mark(self, modality: str, row: int, label: str, present: bool | None) -> bool:
+        """Whether that changed anything."""
         if not label:
             raise TercetError("Name the label first.")
         rows, _, own = self._marked(Search.model_validate({"modality": modality, "label": label}))
         facts = self.rows(modality, row).facts(row)
         # An earlier mark may have other times, from an index with another window. It is changed, and not doubled.
-        fresh = Mark(facts["path"], facts["start"], facts["end"], self._spelled(label), None, modality, "")
+        stretch = facts["path"], facts["start"], facts["end"]
+        fresh = Mark(*stretch, self._spelled(label), None, modality, rows.version_at(row))
         earlier = next((mark for mark, places in own.items() if row in places), None)
-        self.marks.add((earlier or fresh._replace(version=rows.version_at(row)))._replace(present=present))
+        if (earlier or fresh).present == present:
+            return False
+        self.marks.add((earlier or fresh)._replace(present=present))
+        return True
 
     def undo(self) -> dict[str, Any] | None:
         """Which mark that was, and its row."""
@@ -194,7 +182,7 @@ class Bench:
         if not marked.places:
             raise TercetError("There is nothing to export yet. Mark something first.")
         if what == "events":
-            entries = events_of(rows, marked.examples())
+            entries = events_of(rows, Marked(rows, made_by(modality, self.marks.current())).examples())
         else:
             entries = [
                 mark._asdict() | {"present": "yes" if mark.present else "no", "score": 1.0}

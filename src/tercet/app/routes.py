@@ -33,7 +33,6 @@ class Asked(BaseModel):
     """Each address reads the fields that it needs."""
 
     search: Search
-    order: Literal["best", "doubtful", "marked"] = "best"
     count: int = Field(24, ge=1, le=1000)
     row: int = 0
     present: bool | None = None
@@ -115,7 +114,7 @@ def build_app(bench: Bench, token: str) -> Starlette:
         Route("/map/{modality}", flat_map),
         Route("/media/{modality}/{row:int}/{kind}", media),
         Route("/dropped/{modality}", dropped, methods=["POST"], max_body_size=LARGEST_UPLOAD),
-        question("results", lambda asked: bench.results(asked.search, asked.order, asked.count)),
+        question("results", lambda asked: bench.results(asked.search, asked.count)),
         question("timeline", lambda asked: bench.timeline(asked.search, asked.row)),
         question("files", lambda asked: views.files(bench.rows(asked.search.modality), asked.part)),
         question("mark", lambda a: bench.mark(a.search.modality, a.row, a.search.label, a.present)),

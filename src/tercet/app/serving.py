@@ -15,6 +15,7 @@ from tercet.errors import TercetError
 from tercet.index.opened import Index
 from tercet.runs.opening import ModelLike
 from tercet.runtime.console import say
+from tercet.runtime.plugins import Plugins, allow
 
 _HOST = "127.0.0.1"
 
@@ -27,10 +28,12 @@ def serve(
     data: PathLike | None = None,
     device: str | None = None,
     ready: Callable[[dict[str, Any]], object] | None = None,
+    plugins: Plugins = (),
 ) -> dict[str, Any]:
     """It prints its address, and runs until Ctrl-C. Port 0 is any free one. `ready` is given the address as `url`, in
     place of the printing.
     """
+    allow(plugins)
     bench, token = Bench(Index(index, run, data, device)), secrets.token_urlsafe(24)
     try:
         listener = socket.create_server((_HOST, port))

@@ -19,6 +19,7 @@ Draw = Callable[[Values, Generator], Sequence[Values]]  # from strengths [B] to 
 class Effect(NamedTuple):
     operation: Operation
     draw: Draw = lambda s, rng: ()
+    bound_to: object = None  # if it works only for one batch
 
 
 def _between(low: float, high: float) -> Draw:
@@ -123,35 +124,42 @@ def fast_set(partners: Callable[[Tensor], Tensor]) -> dict[str, Effect]:
         "Posterize": Effect(tone.posterise, lambda s, rng: [np.floor(4 + 4 * s)]),
         "Cutout": Effect(spatial.grey_square, lambda s, rng: [*rng.random((2, len(s))), 0.2 * s]),
         "SamplePairing": Effect(
-            lambda x, weight, places: x.lerp_(partners(places), weight), lambda s, rng: [0.4 * s, np.arange(len(s))]
+            lambda x, weight, places: x.lerp_(partners(places), weight),
+            lambda s, rng: [0.4 * s, np.arange(len(s))],
+            partners,
         ),
         "Flip": Effect(spatial.flip),
     }
 
 
-def _stages(effects: Mapping[str, Effect], names: Values, strengths: Values, rng: Generator) -> Iterator[Stage]:
+def _stages(
+    effects: Mapping[str, Effect], names: Values, strengths: Values, rng: Generator, turn: int
+) -> Iterator[Stage]:
     """`names` [B] has each sample's operation, or "" for none."""
     for name in filter(None, np.unique(names).tolist()):
-        yield Stage(effects[name].operation, names == name, effects[name].draw(strengths, rng))
+        effect = effects[name]
+        key = turn, name, id(effect.bound_to) if effect.bound_to else 0
+        yield Stage(effect.operation, names == name, effect.draw(strengths, rng), key)
 
 
 def rand_augment(step: steps.RandAugment, rng: Generator, count: int) -> Iterator[Stage]:
     strength = step.magnitude / 30
-    for _ in range(step.count):
+    for turn in range(step.count):
         if step.operations == "code":
             effects = code_set(strength)
-            yield from _stages(effects, rng.choice(list(effects), count), np.full(count, strength), rng)
+            yield from _stages(effects, rng.choice(list(effects), count), np.full(count, strength), rng, turn)
         else:
             names = rng.choice([*PAPER_SET, "Affine"], count)
             names = np.where(names == "Affine", rng.choice(list(_MOVES), count), names)
-            yield from _stages(AUTO | PAPER_SET, names, rng.uniform(0, strength, count), rng)
+            yield from _stages(AUTO | PAPER_SET, names, rng.uniform(0, strength, count), rng, turn)
 
 
 def follow(policy: Sequence[SubPolicy], effects: Mapping[str, Effect], rng: Generator, count: int) -> Iterator[Stage]:
     """Each sample takes one sub-policy, and each of its steps with that step's chance."""
-    for turn in zip(*(policy[place] for place in rng.integers(len(policy), size=count).tolist()), strict=True):
-        names, chances, levels = map(np.array, zip(*turn, strict=True))
-        yield from _stages(effects, np.where(rng.random(count) < chances, names, ""), levels, rng)
+    drawn = [policy[place] for place in rng.integers(len(policy), size=count).tolist()]
+    for turn, its_steps in enumerate(zip(*drawn, strict=True)):
+        names, chances, levels = map(np.array, zip(*its_steps, strict=True))
+        yield from _stages(effects, np.where(rng.random(count) < chances, names, ""), levels, rng, turn)
 
 
 @functools.cache

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from tercet.augment.extractor import Extractor
 from tercet.augment.mel import LogMel
+from tercet.augment.plugged import PluggedOperation
 from tercet.augment.spatial import within
 from tercet.augment.stages import Stage, chunks, run
 from tercet.recipes.settings import Sound, SoundAugment
@@ -74,6 +75,8 @@ class SoundPipeline:
     def __init__(self, sound: Sound, augment: SoundAugment | None, device: torch.device) -> None:
         self._sound, self._augment = sound, augment
         self._log_mel = Extractor(sound) if sound.hub else LogMel(sound).to(device)
+        self._on_waves = [PluggedOperation(step, device) for step in augment.waveform.values()] if augment else []
+        self._on_maps = [PluggedOperation(step, device) for step in augment.spectrogram.values()] if augment else []
 
     def __call__(self, waves: Tensor, rng: Generator, total: int | None = None, first: int = 0) -> Tensor:
         """[B, samples] to [B, 1, mels, frames]. The waves are those from `first` on, in a batch of `total`."""
@@ -82,9 +85,13 @@ class SoundPipeline:
         to_spectrogram, after = [Stage(self._log_mel, everyone)], []
         if augment := self._augment:
             gain = rng.uniform(1 - augment.gain, 1 + augment.gain, total)
-            to_spectrogram.insert(0, Stage(torch.mul, everyone, [gain]))
+            to_spectrogram[:0] = [
+                Stage(torch.mul, everyone, [gain]),
+                *(each.stage(rng, total) for each in self._on_waves),
+            ]
             if not self._sound.hub:  # whose front ends may pad, or give no spectrogram at all
                 after = list(_draw(augment, rng, total, self._sound.mels, frames))
+            after += [each.stage(rng, total) for each in self._on_maps]
         x = waves
         for stages in (to_spectrogram, after):  # apart, because many more spectrograms than waves fit the cache
             x = torch.cat([run(stages, x[part], first + part.start) for part in chunks(x)])

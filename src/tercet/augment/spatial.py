@@ -1,5 +1,7 @@
 """Operations that move, smooth or hide parts of clips [B, 3, T, H, W]."""
 
+import functools
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -10,13 +12,19 @@ def flip(x: Tensor) -> Tensor:
 
 
 def blur(x: Tensor, sigma: Tensor, *, kernel: int) -> Tensor:
-    """A Gaussian blur with reflected edges. For a few planes, adding shifted copies beats a grouped convolution."""
+    """A Gaussian blur with reflected edges. On a CPU, adding shifted copies beats a grouped convolution."""
     reach = min(kernel // 2, *(side - 1 for side in x.shape[-2:]))
     offsets = torch.arange(-reach, reach + 1, device=x.device).view(-1, 1, 1, 1, 1, 1)
-    taps = (-0.5 * (offsets / sigma) ** 2).softmax(0).unbind()
+    taps = (-0.5 * (offsets / sigma) ** 2).softmax(0)
     blurred = functional.pad(x.flatten(1, 2), (reach,) * 4, mode="reflect").view(
         *x.shape[:3], x.shape[3] + 2 * reach, -1
     )
+    if x.device.type != "cpu":
+        weights = taps.flatten(1).T[:, None].expand(-1, x.shape[1] * x.shape[2], -1).flatten(0, 1)
+        planes = blurred.flatten(0, 2)[None]
+        for each in (weights[:, None, :, None], weights[:, None, None]):
+            planes = functional.conv2d(planes, each, groups=len(weights))
+        return planes.view(x.shape)
     for axis in (3, 4):
         shifted = blurred.unfold(axis, x.shape[axis], 1).transpose(axis, 5).unbind(5)
         blurred = shifted[0] * taps[0]
@@ -43,10 +51,14 @@ def cutout(x: Tensor, across: Tensor, down: Tensor, side: Tensor) -> Tensor:
     return fill_square(x, across, down, side, x[:, :, 0].flatten(2).mean(2).mean(1).view_as(side))
 
 
+@functools.cache
+def _grey(device: torch.device) -> Tensor:
+    return (torch.tensor([125, 123, 114]).view(3, 1, 1, 1) / 255).to(device, non_blocking=True)
+
+
 def grey_square(x: Tensor, across: Tensor, down: Tensor, share: Tensor) -> Tensor:
     """AutoAugment's cutout, whose side is a share of the width."""
-    grey = x.new_tensor([125, 123, 114]).view(3, 1, 1, 1) / 255
-    return fill_square(x, across, down, (share * x.shape[-1]).round(), grey)
+    return fill_square(x, across, down, (share * x.shape[-1]).round(), _grey(x.device))
 
 
 def _resample(x: Tensor, across: Tensor, down: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ Draws are made on the host for the whole global batch, so they do not depend on 
 and the device is never asked which samples an operation applies to.
 """
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -23,6 +24,25 @@ class Stage(NamedTuple):
     operation: Operation
     chosen: NDArray[np.bool_]  # [B]
     values: Sequence[Values] = ()  # each [B]
+    # Where it comes in its pipeline. Stages of different draws with the same key can run as one.
+    key: tuple[int | str, ...] = ()
+
+    def of(self, samples: slice) -> Stage:
+        return self._replace(chosen=self.chosen[samples], values=[column[samples] for column in self.values])
+
+
+def joined(draws: Sequence[Sequence[Stage]], size: int) -> list[Stage]:
+    """From the stages of several batches of `size` samples to those of one batch that has them all, in turn."""
+    stages: dict[tuple[int | str, ...], Stage] = {}
+    for first, its_stages in zip(itertools.count(0, size), draws):
+        for stage in its_stages:
+            if stage.key not in stages:
+                blank = np.zeros((len(stage.values), size * len(draws)), np.float32)
+                stages[stage.key] = stage._replace(chosen=np.zeros(size * len(draws), bool), values=list(blank))
+            whole = stages[stage.key]
+            for column, part in zip((whole.chosen, *whole.values), (stage.chosen, *stage.values), strict=True):
+                column[first : first + size] = part
+    return [stages[key] for key in sorted(stages)]
 
 
 def chunks(batch: Tensor) -> Iterator[slice]:
@@ -36,18 +56,21 @@ def chunks(batch: Tensor) -> Iterator[slice]:
 def run(stages: Sequence[Stage], x: Tensor, first: int = 0) -> Tensor:
     """Apply `stages` to `x`, which holds the samples from `first` on and may be overwritten."""
     count, shape = len(x), (-1,) + (1,) * (x.ndim - 1)
-    for operation, chosen, values in stages:
-        rows = chosen[first : first + count].nonzero()[0]
-        if len(rows) == 0:
-            continue
-        parameters = [_send(column[rows + first].astype(np.float32).reshape(shape), x) for column in values]
+    due = [(stage, rows) for stage in stages if len(rows := stage.chosen[first : first + count].nonzero()[0])]
+    # All the stages' rows go to the device at once, and so do all their parameters.
+    indices = _sent([rows for _, rows in due if len(rows) < count], np.int64, x.device)
+    columns = _sent([column[rows + first] for stage, rows in due for column in stage.values], np.float32, x.device)
+    for stage, rows in due:
+        parameters = [column.view(shape) for column in itertools.islice(columns, len(stage.values))]
         if len(rows) == count:
-            x = operation(x, *parameters)
+            x = stage.operation(x, *parameters)
         else:
-            index = _send(rows, x)
-            x.index_copy_(0, index, operation(x.index_select(0, index), *parameters))
+            index = next(indices)
+            x.index_copy_(0, index, stage.operation(x.index_select(0, index), *parameters))
     return x
 
 
-def _send(values: Values, beside: Tensor) -> Tensor:
-    return torch.from_numpy(values).to(beside.device, non_blocking=True)
+def _sent(arrays: list[Values], kind: type, device: torch.device) -> Iterator[Tensor]:
+    if arrays:
+        together = torch.from_numpy(np.concatenate(arrays).astype(kind)).to(device, non_blocking=True)
+        yield from together.split([len(array) for array in arrays])

@@ -43,7 +43,9 @@ def edges(x: Tensor, weight: Tensor) -> Tensor:
 
 @functools.cache
 def _noise_table(device: torch.device) -> Tensor:
-    return torch.from_numpy(np.random.default_rng(0).standard_normal(NOISE_TABLE, np.float32)).to(device)
+    return torch.from_numpy(np.random.default_rng(0).standard_normal(NOISE_TABLE, np.float32)).to(
+        device, non_blocking=True
+    )
 
 
 def _noise(seed: Tensor, *shape: int) -> Tensor:
@@ -54,7 +56,7 @@ def _noise(seed: Tensor, *shape: int) -> Tensor:
 
 def _below(share: Tensor, noise: Tensor) -> Tensor:
     """1 for that share of the normal noise."""
-    return (noise < torch.special.ndtri(share)).float()  # type: ignore[no-any-return]
+    return (noise < 2**0.5 * (2 * share - 1).erfinv()).float()
 
 
 def gaussian_noise(x: Tensor, sigma: Tensor, seed: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ import re
 
 _TIME = r"-?\d+(?:[.,]\d+)?"
 _LABEL = re.compile(rf"({_TIME})\t({_TIME})(?:\t(.*))?")
-_UNNAMED = "event"
+UNNAMED = "event"
 
 
 def as_sheet(text: str) -> list[tuple[int, list[str]]] | None:
@@ -18,5 +18,5 @@ def as_sheet(text: str) -> list[tuple[int, list[str]]] | None:
         start, end = (float(time.replace(",", ".")) for time in match.group(1, 2))
         if start == end:  # a point, which is taken for the second around it
             start, end = start - 0.5, end + 0.5
-        rows.append((number, [f"{max(start, 0):.6f}", f"{max(end, 0):.6f}", (match[3] or "").strip() or _UNNAMED]))
+        rows.append((number, [f"{max(start, 0):.6f}", f"{max(end, 0):.6f}", (match[3] or "").strip() or UNNAMED]))
     return rows if lines else None

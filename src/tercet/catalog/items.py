@@ -52,6 +52,11 @@ class Item(NamedTuple):
         return "" if plain else f"+{digest(info.set_range)[:8]}"
 
     @property
+    def fps(self) -> float:
+        """Its own frames a second; 0 for a picture or a sound."""
+        return self.frame_rate or self.info.fps
+
+    @property
     def is_packable(self) -> bool:
         return not (self.info.still or self.info.pages or self.frame_rate)
 

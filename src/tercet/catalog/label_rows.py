@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from tercet.catalog.audacity import UNNAMED
 from tercet.catalog.folders import fold, is_media
 from tercet.catalog.names import readable
 from tercet.catalog.roles import BESIDE_TRAIN
@@ -75,9 +76,15 @@ class Row(NamedTuple):
 
 def read_rows(tree: Tree, path: Path) -> tuple[Table, list[Row]]:
     recording = _RAVEN_NAME.fullmatch(path.name)  # Raven names a table after its one recording
-    table = Table(path, _COLUMNS, ("label",) if recording else ("path", "label"))
+    table = Table(path, _COLUMNS, ("start",) if recording else ("path", "label"))
     _check_ignored(table)
+    if "label" not in table.names and (
+        words := [name for name, cells in table.ignored().items() if _are_names(name, cells)]
+    ):
+        raise TercetError(f"{path} has no column of labels. If '{words[0]}' is that, name it 'Annotation'.")
     lines = list(table)
+    if "label" not in table.names:  # selections that nobody has named
+        lines = [(line, cells | {"label": UNNAMED}) for line, cells in lines]
     if "path" not in table.names:
         name = recording[1] if recording else _recording_of(tree, path)
         lines = [(line, cells | {"path": name}) for line, cells in lines]
@@ -85,7 +92,7 @@ def read_rows(tree: Tree, path: Path) -> tuple[Table, list[Row]]:
         column = "end" if "start" in table.names else "start"
         cells[column] = cells[column] or cells["offset"]
     seconds = _clock(table, lines)
-    separators = "[;|,]" if table.names["label"] in _PLURALS else "[;|]"
+    separators = "[;|,]" if table.names.get("label") in _PLURALS else "[;|]"
     spellings: dict[str, str] = {}
     rows = []
     for line, cells in lines:
@@ -109,6 +116,11 @@ def read_rows(tree: Tree, path: Path) -> tuple[Table, list[Row]]:
         rest = (cells[column] for column in ("split", "group", "modality"))
         rows.append(Row(line, cells["path"], file, start, end, labels, present, *rest))
     return table, rows
+
+
+def _are_names(column: str, cells: set[str]) -> bool:
+    """As against Raven's own measurements."""
+    return column.lower() != "view" and any(cell[:1].isalpha() for cell in cells) and "file" not in column.lower()
 
 
 def _recording_of(tree: Tree, path: Path) -> str:

@@ -38,7 +38,7 @@ def from_table(tree: Tree, path: Path) -> Catalog:
         joined = tuple(dict.fromkeys(earlier.labels + labels))
         found[key] = earlier._replace(labels=tuple(name for name in joined if name != NO_LABEL) or joined)
     if negatives := sum(item.labels == (NO_LABEL,) for item in found.values()):
-        say(f"{path.name}: {negatives} rows have an empty label, and count as the class {NO_LABEL}.")
+        say(f"{path.name}: {negatives} rows have an empty label or say no, and count as the class {NO_LABEL}.")
     if merged := len(rows) - len(found) - len(missing):
         say(f"{path.name}: {merged} rows repeat an item, and add their labels to it.")
     listed = {item.path for item in found.values()}

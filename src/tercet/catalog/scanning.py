@@ -22,7 +22,7 @@ from tercet.runtime.console import progress
 from tercet.runtime.pool import run_all
 from tercet.runtime.storage import digest, write_text
 
-_VERSION = 3  # of what `probe` finds; a new one makes every file be probed again
+_VERSION = 4  # of what `probe` finds; a new one makes every file be probed again
 _BLOCK, _BLOCKS = 1 << 16, 32
 _WORTH_SHARING = 64 << 20  # bytes in the first files; with more, each is a job of its own
 _HASHED_WHOLE = _BLOCK * _BLOCKS  # bytes

@@ -12,6 +12,7 @@ from tercet.cli.options import (
     Classes,
     Data,
     Device,
+    Exclude,
     Facet,
     Facets,
     Json,
@@ -19,6 +20,7 @@ from tercet.cli.options import (
     Modality,
     Model,
     OptionalData,
+    Plugins,
     Recipe,
     Seed,
     Set,
@@ -74,6 +76,7 @@ def check(
         str | None, Option(metavar="OTHER", help="Also list files that show the same footage as one in this folder.")
     ] = None,
     workers: Workers = None,
+    plugins: Plugins = None,
     as_json: Json = False,
 ) -> None:
     """Say which files are usable, and why the others are not."""
@@ -90,6 +93,7 @@ def pack(
     clear: Annotated[bool, Option("--clear", help="Delete the packs of DATA, or all packs.")] = False,
     workers: Workers = None,
     device: Device = None,
+    plugins: Plugins = None,
     as_json: Json = False,
 ) -> None:
     """Build the fast cache now; pretrain does it on first use."""
@@ -112,9 +116,7 @@ def pretrain(
     ] = None,
     facet: Facets = None,
     teacher: Teachers = None,
-    exclude: Annotated[
-        list[str] | None, Option(metavar="DATA", help="Leave out duplicates of its test files; may be repeated.")
-    ] = None,
+    exclude: Exclude = None,
     pack: Annotated[bool, Option(help="--no-pack reads the files directly, and builds no cache.")] = True,
     report: Annotated[bool, Option(help="--no-report writes no report.html.")] = True,
     labels: Labels = None,
@@ -123,6 +125,7 @@ def pretrain(
     set: Set = None,
     workers: Workers = None,
     device: Device = None,
+    plugins: Plugins = None,
     as_json: Json = False,
 ) -> None:
     """Make the best encoder for DATA, and say how it compares with its start."""
@@ -131,7 +134,10 @@ def pretrain(
 
 @app.command()
 def evaluate(
-    run: Annotated[list[str] | None, Argument(metavar="MODEL...", help=f"{MODELS} Several are compared.")] = None,
+    run: Annotated[
+        list[str] | None,
+        Argument(metavar="MODEL...", help=f"{MODELS} Or a .parquet of features. Several are compared."),
+    ] = None,
     data: Annotated[
         str | None, Argument(metavar="[DATA]", help="Class folders, a known dataset, or a table of labels.")
     ] = None,
@@ -149,9 +155,11 @@ def evaluate(
         bool | None,
         Option(help="--no-control does not score the untrained network, nor does the default for hf/ models."),
     ] = None,
+    predictions: Annotated[bool, Option("--predictions", help="With --json, also each test item's guess.")] = False,
     set: Set = None,
     workers: Workers = None,
     device: Device = None,
+    plugins: Plugins = None,
     as_json: Json = False,
 ) -> None:
     """Score an encoder on labelled data, or compare several."""
@@ -174,6 +182,7 @@ def tag(
     out: Table = None,
     workers: Workers = None,
     device: Device = None,
+    plugins: Plugins = None,
     as_json: Json = False,
 ) -> None:
     """Give each file its likeliest labels."""
@@ -187,6 +196,7 @@ def caption(
     out: Table = None,
     workers: Workers = None,
     device: Device = None,
+    plugins: Plugins = None,
     as_json: Json = False,
 ) -> None:
     """Describe each video in a sentence."""
@@ -203,6 +213,7 @@ def explain(
     start: Annotated[float, Option(help="Where in the file to begin, in seconds.")] = 0.0,
     seconds: Annotated[float, Option(help="How much of it to show.")] = 10.0,
     device: Device = None,
+    plugins: Plugins = None,
     as_json: Json = False,
 ) -> None:
     """Show where a model looks in a file."""
@@ -218,6 +229,7 @@ def report(
     ] = True,
     workers: Workers = None,
     device: Device = None,
+    plugins: Plugins = None,
     as_json: Json = False,
 ) -> None:
     """Write one self-contained page about a run, or compare several."""
@@ -232,6 +244,7 @@ def export(
         str, Option(metavar="onnx|timm", help="timm takes back picture backbones that are its own.")
     ] = "onnx",
     modality: Modality = None,
+    plugins: Plugins = None,
     as_json: Json = False,
 ) -> None:
     """Take the encoders elsewhere, with a model card."""
@@ -249,6 +262,10 @@ def study(
     minutes: Annotated[float | None, Option(help="Train each run for about this long.")] = None,
     seeds: Annotated[int | None, Option(help="How many seeds to run each row with.")] = None,
     rows: Annotated[list[str] | None, Option("--row", metavar="NAME", help="Only this row; may be repeated.")] = None,
+    baseline: Annotated[
+        str | None, Option(metavar="NAME", help="The row that the others are compared with. By default, the first.")
+    ] = None,
+    exclude: Exclude = None,
     final: Annotated[
         bool, Option("--final", help="Score on the test files, and not on held-out training files.")
     ] = False,
@@ -259,6 +276,7 @@ def study(
     set: Set = None,
     workers: Workers = None,
     device: Device = None,
+    plugins: Plugins = None,
     as_json: Json = False,
 ) -> None:
     """Train and score a grid of recipes and seeds, into one table and one plot."""
@@ -274,6 +292,7 @@ def preview(
     rows: Annotated[int, Option(help="How many draws to show.")] = 4,
     seed: Seed = None,
     set: Set = None,
+    plugins: Plugins = None,
     as_json: Json = False,
 ) -> None:
     """Draw the views that a recipe makes of a file."""
@@ -293,6 +312,7 @@ def find_policy(
     set: Set = None,
     workers: Workers = None,
     device: Device = None,
+    plugins: Plugins = None,
     as_json: Json = False,
 ) -> None:
     """Find a Fast AutoAugment policy for your own pictures."""

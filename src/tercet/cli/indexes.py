@@ -16,6 +16,7 @@ from tercet.cli.options import (
     Json,
     Modality,
     Model,
+    Plugins,
     Table,
     Workers,
     call,
@@ -51,6 +52,7 @@ def embed(
     prune: Annotated[bool, Option("--prune", help="Drop the rows of files that are no longer in DATA.")] = False,
     workers: Workers = None,
     device: Device = None,
+    plugins: Plugins = None,
     as_json: Json = False,
 ) -> None:
     """Write the embeddings of DATA as Parquet."""
@@ -79,6 +81,7 @@ def search(
     run: MovedModel = None,
     data: MovedData = None,
     device: Device = None,
+    plugins: Plugins = None,
     as_json: Json = False,
 ) -> None:
     """Find the footage that is most like some examples, or some words."""
@@ -101,6 +104,7 @@ def events(
     run: MovedModel = None,
     data: MovedData = None,
     device: Device = None,
+    plugins: Plugins = None,
     as_json: Json = False,
 ) -> None:
     """List every time that something happens, from a few examples of it."""
@@ -126,6 +130,7 @@ def serve(
     run: MovedModel = None,
     data: MovedData = None,
     device: Device = None,
+    plugins: Plugins = None,
     as_json: Json = False,
 ) -> None:
     """Search, mark and export in a browser."""

@@ -36,12 +36,21 @@ Facet = Annotated[
     str | None, Option(metavar="NAME", help="Whose head to use. By default, the one that suits the words.")
 ]
 Table = Annotated[str | None, Option(metavar="FILE.csv", help="Also write the results as a table.")]
+Exclude = Annotated[
+    list[str] | None, Option(metavar="DATA", help="Leave out duplicates of its test files; may be repeated.")
+]
 Seed = Annotated[int | None, Option(help="Decides every random draw.")]
+Plugins = Annotated[
+    list[str] | None,
+    Option("--plugin", metavar="MODULE|FILE", help="Your own code, for names such as mylab:Net; may be repeated."),
+]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 
 
 def call(function: str, describe: Callable[[dict[str, Any]], str], arguments: dict[str, Any]) -> None:
     """`arguments` are a command's `locals()`. Those left at None keep the function's own defaults."""
+    if function in ("pretrain", "pack", "embed", "evaluate"):  # the tasks of a study each take runs of their own
+        ranks.join_slurm_tasks()
     show(describe, arguments["as_json"], getattr(tercet, function)(**given(arguments)))
 
 

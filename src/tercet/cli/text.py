@@ -208,7 +208,9 @@ def export(result: Result) -> str:
 
 
 def study(result: Result) -> str:
-    summary = "{table}\nScored on {scored_on}. results.md, results.csv and results.png are in {out}.".format(**result)
+    summary = "{table}\nScored on {scored_on}. Differences are from the baseline row. The tables are in {out}.".format(
+        **result
+    )
     return "\n".join([summary, *result["warnings"]])
 
 

@@ -80,6 +80,11 @@ class Encoder:
         """The same for every copy of the model, and for no other."""
         return digest(self.inputs.by_modality, weights_digest(*map(self.tower, self.modalities)))
 
+    @property
+    def cache_key(self) -> str:
+        """What its outputs are cached by."""
+        return self.identity
+
     @cached_property
     def labels(self) -> Labels | None:
         """Its own classes, if it has any."""
@@ -204,3 +209,13 @@ class Given(Encoder):
 
     def load_tower(self, modality: str) -> nn.Module:
         return self._backbones[modality]
+
+    @property
+    @torch.no_grad()
+    def cache_key(self) -> str:
+        """The same weights may be used by other code, which its answer to a fixed input gives away."""
+        answers = []
+        for modality in self.modalities:
+            x = torch.randn(2, *self.inputs.input_shape(modality), generator=torch.Generator().manual_seed(0))
+            answers.append(self.backbone(modality)(x.to(self.device)).tolist())
+        return digest(self.identity, answers)

@@ -72,11 +72,11 @@ class FeatureStore:
         items, plan = self.task.items[: self.task.trainable if augmented else None], self.plan(augmented)
         key = plan.key(items), self.settings.pool, space, allows_bf16(self.device)
         paths = {
-            (name, modality): cache.entry("features", encoder.identity, modality, key, suffix=".npy")
+            (name, modality): cache.entry("features", encoder.cache_key, modality, key, suffix=".npy")
             for name, encoder in self.encoders.items()
             for modality in self.modalities
         }
-        timing = cache.entry("features", self.encoders[TRAINED].identity, key, suffix=".seconds")
+        timing = cache.entry("features", self.encoders[TRAINED].cache_key, key, suffix=".seconds")
         lacking = ranks.either(*(not (path.exists() or path in self._with_gaps) for path in paths.values()))
         if wanted := dict(itertools.compress(paths.items(), lacking)):
             seconds = self._extract(wanted, items, plan, space)

@@ -52,8 +52,10 @@ def retrieval(store: FeatureStore, network: str) -> list[Outcome]:
     """Test items query the training items. R@k counts a query if any of its k nearest shares a class with it."""
 
     def means_in(space: str) -> dict[str, Tensor]:
+        """[items, windows, D]"""
         features = store.features(network, space=space)
-        return {modality: rows.mean(1).to(store.device) for modality, rows in features.items()}
+        whole = store.settings.gallery == "files"
+        return {m: (rows.mean(1, keepdim=True) if whole else rows).to(store.device) for m, rows in features.items()}
 
     means = means_in(BACKBONE)
     directions = {f"{m}_to_{m} " if place else "": (rows, rows) for place, (m, rows) in enumerate(means.items())}
@@ -65,7 +67,8 @@ def retrieval(store: FeatureStore, network: str) -> list[Outcome]:
         statistics: dict[str, Statistic] = {}
         gallery = task.targets[train]
         for prefix, (queries, keys) in directions.items():
-            found = nearest(queries[test], keys[train], max(_RECALLS), store.settings.metric)[1].cpu()
+            windows = nearest(queries[test].mean(1), keys[train].flatten(0, 1), max(_RECALLS), store.settings.metric)[1]
+            found = windows.cpu() // keys.shape[1]
             right = torch.stack([(gallery[rank] & task.targets[test]).any(1) for rank in found.T], 1)
             statistics |= {f"{prefix}R@{k}": mean_of(100.0 * right[:, :k].any(1)) for k in _RECALLS}
         outcomes.append(Outcome(statistics))

@@ -60,10 +60,13 @@ class Design:
         size = self.features.shape[1] + 1
         basis = torch.randn(size, min(_RANK, size), generator=torch.Generator().manual_seed(0)).to(self.features)
         for _ in range(2):
-            basis = torch.linalg.qr(self.gradient(self.scores(basis).mul_(self.used))).Q
-        projected = self.scores(basis).mul_(self.used).double()
+            basis = torch.linalg.qr(self.gradient(self.scores(basis).mul_(self.used)).cpu()).Q.to(basis)
+        projected = self.scores(basis).mul_(self.used).cpu().double()
         values, vectors = torch.linalg.eigh(projected.T @ projected)
-        self._directions, self._sizes = basis @ vectors.to(basis), values.clamp(min=0).to(basis)[:, None]
+        self._directions, self._sizes = (
+            basis @ vectors.float().to(basis),
+            values.clamp(min=0).float().to(basis)[:, None],
+        )
 
     def precondition(self, gradient: Tensor, curvature: Tensor) -> Tensor:
         """About (I + curvature X'X)^-1 gradient, with a curvature for each column."""
@@ -195,8 +198,9 @@ class _Problem:
         for column in unfinished.nonzero()[:, 0].tolist():
             places, slope = hessian[:, column].nonzero()[:, 0], gradient[:, column].contiguous()
             rows = self.design.rows(places)
-            kernel = (rows @ rows.T).double() + hessian[places, column].reciprocal().diag()
-            step[:, column] = slope - torch.linalg.solve(kernel, (rows @ slope).double()).to(rows) @ rows
+            # In doubles on the host, since not every GPU has them.
+            kernel = (rows @ rows.T).cpu().double() + hessian[places, column].cpu().reciprocal().diag()
+            step[:, column] = slope - torch.linalg.solve(kernel, (rows @ slope).cpu().double()).float().to(rows) @ rows
         return step
 
     def _inverse_hessian(

@@ -48,6 +48,7 @@ def summarise(task: Task, trained: Sequence[Outcome], untrained: Sequence[Outcom
         ],
         "classes": task.classes,
         **_by_class(task, trained, tested),
+        "predictions": _predictions(task, trained),
         "warnings": task.warnings,
         **skips(task.skipped),
     }
@@ -94,6 +95,18 @@ def over_facets(results: dict[str, dict[str, Any]]) -> dict[str, Any]:
         "warnings": [f"{name}: {warning}" for name, each in results.items() for warning in each["warnings"]],
         "facets": results,
     }
+
+
+def _predictions(task: Task, outcomes: Sequence[Outcome]) -> list[dict[str, Any]]:
+    found = []
+    for split, outcome in zip(task.splits, outcomes, strict=True):
+        if outcome.scores is None:
+            continue
+        for item, guess in zip(task.pick(split.test), outcome.scores.argmax(1).tolist(), strict=True):
+            place = {"split": split.name, "path": item.path, "start": item.start, "end": item.end}
+            answer = {"label": ";".join(item.labels), "predicted": task.classes[guess]}
+            found.append(place | {"source": item.source} | answer | {"right": task.classes[guess] in item.labels})
+    return found
 
 
 def _by_class(task: Task, outcomes: Sequence[Outcome], tested: list[int]) -> dict[str, Any]:

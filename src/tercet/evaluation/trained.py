@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -27,13 +28,16 @@ from tercet.runs.model_file import Model
 from tercet.train.downstream import train_classifier
 
 
-def classifier_recipe(store: FeatureStore, network: str, frozen: bool, rate: float, items: Sequence[Item]) -> Recipe:
+def classifier_recipe(
+    store: FeatureStore, network: str, frozen: bool, rate: float, items: Sequence[Item], decay: float | None = None
+) -> Recipe:
     settings, tree = store.settings, store.inputs.model_dump()
     method = methods.Supervised(
         frozen=frozen,
         pool=settings.pool,
         standardise=settings.normalise == "standard",
         dropout=settings.dropout,
+        slow_norms=settings.slow_norms,
         start=store.encoders[network].start_digest(store.modalities),
     )
     picture = store.inputs.picture if "video" in store.modalities else None
@@ -45,7 +49,9 @@ def classifier_recipe(store: FeatureStore, network: str, frozen: bool, rate: flo
         "picture": picture,
         "sound": store.inputs.sound if "audio" in store.modalities else None,
         "pipelines": {name: tree["pipelines"][name] for name in (picture.augment if picture else ())},
-        "optimiser": settings.optimiser.model_copy(update={"lr": rate}),
+        "optimiser": settings.optimiser.model_copy(
+            update={"lr": rate} | ({} if decay is None else {"weight_decay": decay / rate})
+        ),
         "train": settings.train,
     }
     if rate:  # it is trained and tested on windows of one length, and a probe on those that `embed` takes
@@ -81,9 +87,9 @@ def _calibrate(model: Model, task: Task, probs: Tensor, test: list[int]) -> None
 def classifier(store: FeatureStore, network: str, *, frozen: bool, out: Path | None) -> list[Outcome]:
     """`out` keeps the first split's run; those of further splits go beside it."""
 
-    def scores_of(split: Split, rate: float, keep: Path | None = None) -> Tensor:
+    def scores_of(split: Split, rate: float, decay: float | None, keep: Path | None = None) -> Tensor:
         items, start = store.task.pick(split.train), store.encoders[network]
-        recipe = classifier_recipe(store, network, frozen, rate, items)
+        recipe = classifier_recipe(store, network, frozen, rate, items, decay)
         model = train_classifier(lambda: start, recipe, store.task.root, items, keep, store.device, store.workers)
         scores = _predict(store, model, split.test)
         if keep:
@@ -95,14 +101,15 @@ def classifier(store: FeatureStore, network: str, *, frozen: bool, out: Path | N
         return classification(scores[split.test], store.task.targets[split.test], store.task.multi_label)
 
     rates, found = store.settings.sweep or (store.settings.optimiser.lr,), []
+    grid = list(itertools.product(rates, store.settings.decays or [None]))
     for number, split in enumerate(store.task.splits):
-        rate = rates[len(rates) // 2]
-        if len(rates) > 1 and (tuning := store.task.for_tuning(split, store.settings.hold_out)):
-            rate = rates[
-                int(np.argmax([headline(outcome(scores_of(tuning, r), tuning), len(tuning.test)) for r in rates]))
-            ]
+        rate, decay = grid[len(grid) // 2]
+        if len(grid) > 1 and (tuning := store.task.for_tuning(split, store.settings.hold_out)):
+            figures = [headline(outcome(scores_of(tuning, *each), tuning), len(tuning.test)) for each in grid]
+            rate, decay = grid[int(np.argmax(figures))]
         keep = out and (out.with_name(f"{out.name}-split-{split.name}") if number else out)
-        found.append((scores_of(split, rate, keep if network == TRAINED else None), rate if len(rates) > 1 else None))
+        scores = scores_of(split, rate, decay, keep if network == TRAINED else None)
+        found.append((scores, rate if len(rates) > 1 else None))
     # Only now are the splits final, since a test file may have failed on the way.
     return [
         outcome(scores, split)._replace(chosen=rate)

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ from tercet.inference.stretches import Windows
 from tercet.loading.corpus import Store
 from tercet.loading.metadata import targets_of
 from tercet.methods.supervised import Supervised
+from tercet.models.convnet import Whitening
 from tercet.recipes.settings import SECTIONS
 from tercet.runs.encoder import TrainedEncoder
 from tercet.runs.model_file import Model
@@ -45,7 +47,7 @@ class Embedded(NamedTuple):
 
 
 class Examination:
-    """Calibrates the trained network's batch norm exactly as its start's, so that only their weights differ."""
+    """Scores a trained network on held-out files, beside its start."""
 
     def __init__(
         self, model: Model, start: Model | None, stores: Mapping[str, Store], device: torch.device, workers: int | None
@@ -60,12 +62,30 @@ class Examination:
     def _having(self, items: Sequence[Item], modality: str) -> list[Item]:
         return [item for item in items if not obstacle(item, [modality], item.info.still)]
 
-    def verdict(self, trained_on: Sequence[Item], held: Sequence[Item]) -> dict[str, Any]:
-        for modality in self._recipe.modalities:
+    @contextmanager
+    def _calibrated(self, trained_on: Sequence[Item], is_compared: bool) -> Iterator[None]:
+        """Both networks get batch-norm statistics from the same plain windows, so that only their weights differ.
+
+        The trained one then gets its own back, unless it ends in a whitening, which is meant to be fitted so.
+        """
+        method = self._methods[0]
+        whitens = any(isinstance(module, Whitening) for module in method.modules())
+        own = {name: x.clone() for name, x in method.named_buffers() if not whitens}
+        for modality in self._recipe.modalities if whitens or is_compared else ():
             items, plan = calibration_sample(self._recipe, modality, self._having(some(trained_on, 50_000), modality))
             calibrate(self._encoders, self._stores, items, plan, self._workers)
+        yield
+        method.load_state_dict(own, strict=False)
+
+    def scores_so_far(self, trained_on: Sequence[Item], held: Sequence[Item]) -> dict[str, float]:
+        """It changes nothing in the network."""
         results = self._scores(trained_on, some(held, MOST_HELD)) if held else ()
-        scores = [compare(*result) for result in results if len(set(result.sources)) >= FEWEST]
+        return {result.name: 100 * float(result.results[0].mean()) for result in results}
+
+    def verdict(self, trained_on: Sequence[Item], held: Sequence[Item]) -> dict[str, Any]:
+        with self._calibrated(trained_on, bool(held)):
+            results = self._scores(trained_on, some(held, MOST_HELD)) if held else ()
+            scores = [compare(*result) for result in results if len(set(result.sources)) >= FEWEST]
         if not scores:
             cause = (
                 f"that takes at least {3 * FEWEST} recordings" if self._recipe.train.hold_out else "none was held out"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tercet.index.hits import bounds, hits
-from tercet.index.learning import Examples, log_odds, probability
+from tercet.index.learning import Examples, log_odds, places_of, probability
 from tercet.index.rows import Rows
 
 THRESHOLD = 0.5
@@ -20,8 +20,8 @@ def events_of(
     events = []
     for label in (label for label, examples in labels.items() if examples.yes):
         scores = log_odds(rows, label, labels)
-        for example in labels[label].no:
-            scores[example.places] = -np.inf
+        yes, no = map(places_of, labels[label])
+        scores[np.setdiff1d(rows.overlapping(no), yes)] = -np.inf
         for hit in itertools.islice(hits(rows, scores, touching=True), top):
             score = probability(float(scores[hit.peak]))
             if top is None and score < threshold:

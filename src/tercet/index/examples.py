@@ -12,23 +12,23 @@ from tercet.catalog.label_rows import Row, read_rows
 from tercet.catalog.tree import Tree
 from tercet.errors import TercetError
 from tercet.index.learning import NO_ROWS, Example, Examples
-from tercet.index.marked import Marked
+from tercet.index.marked import Marked, made_by
 from tercet.index.opened import Index
 from tercet.index.rows import Rows
 from tercet.inference.stretches import Grid
 from tercet.models.backbone import BACKBONE
+from tercet.runtime.console import say
 
 _MOST_WINDOWS = 20  # of one example from outside the index
 
 
 def read_examples(index: Index, tables: Sequence[Path], modality: str | None) -> tuple[Rows, dict[str, Examples]]:
     """With the rows of the modality that they are in. A row with no label is a no for every label."""
-    if [table.suffix.lower() for table in tables] == [marks.SUFFIX]:
-        return _from_marks(index, tables[0], modality)
+    marked = [mark for table in tables if _holds_marks(table) for mark in marks.Marks(table).current()]
     sides = [index.rows(each) for each in ([index.pick(modality)] if modality else index.modalities)]
     names = sorted({name for rows in sides for name in rows.names.to_pylist()})
     tree = Tree(index.root(sides[0]) or index.path.parent, names, [])
-    every = ((table, row) for table in tables for row in read_rows(tree, table)[1])
+    every = ((table, row) for table in tables if not _holds_marks(table) for row in read_rows(tree, table)[1])
     # Raven lists a selection once for each of its views.
     listed = list({(table, row._replace(line=0)): (table, row) for table, row in every}.values())
     paths = [row.file or "" for _, row in listed]
@@ -36,9 +36,15 @@ def read_examples(index: Index, tables: Sequence[Path], modality: str | None) ->
 
     # The picture, unless more of the examples are of sound.
     said = Counter(index.pick(row.modality) for _, row in listed if row.modality in ("video", "audio", "image"))
+    said.update(mark.modality for mark in marked)
     rows = max(sides, key=lambda each: (said[each.modality], sum(file is not None for file in files[each])))
     spellings: dict[str, str] = {}
     by_label, for_all = defaultdict[str, Examples](lambda: Examples([], [])), []
+    own = made_by(rows.modality, marked)
+    if left_out := sorted({mark.label for mark in marked} - {mark.label for mark in own}):
+        say(f"Leaving out {', '.join(left_out)}, marked in the other modality. --modality chooses that one.")
+    for label, examples in Marked(rows, own).examples().items():
+        by_label[spellings.setdefault(fold(label), label)] = examples
     for (table, row), file in zip(listed, files[rows], strict=True):
         example = _outside(index, rows, tree, table, row) if file is None else _inside(rows, file, table, row)
         for label in row.labels:
@@ -48,11 +54,9 @@ def read_examples(index: Index, tables: Sequence[Path], modality: str | None) ->
     return rows, {label: Examples(each.yes, each.no + for_all) for label, each in by_label.items()}
 
 
-def _from_marks(index: Index, path: Path, modality: str | None) -> tuple[Rows, dict[str, Examples]]:
-    current = marks.Marks(path).current()
-    used = Counter(mark.modality for mark in current)
-    rows = index.rows(index.pick(modality or max(index.modalities, key=used.__getitem__)))
-    return rows, Marked(rows, current).examples()
+def _holds_marks(table: Path) -> bool:
+    """Those go by their files' content, and not by name as a table's rows do."""
+    return table.suffix.lower() == marks.SUFFIX
 
 
 def _inside(rows: Rows, file: int, table: Path, row: Row) -> Example:

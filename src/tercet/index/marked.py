@@ -1,6 +1,6 @@
 """Marks, matched with the rows of an index as it is now. They go by content and time, so any model's rows will do."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from pyarrow import compute
@@ -23,6 +23,14 @@ def _files_of(rows: Rows, marks: Sequence[Mark]) -> list[int | None]:
     contents = compute.list_element(compute.split_pattern(rows.versions, "+"), 0)
     renamed = rows.files_with([content_of(mark.version) for mark in marks], contents)
     return [other if file is None else file for file, other in zip(files, renamed, strict=True)]
+
+
+def made_by(modality: str, marks: Sequence[Mark]) -> list[Mark]:
+    """Those of the labels that were mostly marked in this modality. An owl that was heard is not in the picture."""
+    leads = Counter[str]()
+    for mark in marks:
+        leads[mark.label] += 1 if mark.modality == modality else -1
+    return [mark for mark in marks if leads[mark.label] >= 0]
 
 
 class Marked:

@@ -63,7 +63,8 @@ class Rows:
         rough = torch.mv(self.offsets, (direction / length).half()).float() * length
         best = rough.topk(min(_RESCORED, len(rough)), sorted=False).indices
         rough[best] = self.offsets[best].float() @ direction
-        return np.take(rough.add_(self.centre @ direction).numpy(), self.stored_at)
+        products: NDArray[np.float32] = rough.add_(self.centre @ direction).numpy()
+        return products[self.stored_at]
 
     @cached_property
     def sampled(self) -> Places:

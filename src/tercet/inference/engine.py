@@ -28,11 +28,12 @@ type Networks[Key] = Mapping[Key, tuple[str, Network]]  # each with its modality
 type Job = list[tuple[Stretch, Read]]
 
 _VALUES_PER_PASS = {"cpu": 1_000_000, "cuda": 40_000_000}
+_ON_OTHER_DEVICES = 10_000_000
 
 
 def in_passes(network: Network, x: Tensor) -> Tensor:
     """[B, D] on the CPU, from passes that are small enough for the device."""
-    parts = x.split(max(1, _VALUES_PER_PASS[x.device.type] // x[0].numel()))
+    parts = x.split(max(1, _VALUES_PER_PASS.get(x.device.type, _ON_OTHER_DEVICES) // x[0].numel()))
     return torch.cat([network(part) for part in parts]).float().cpu()
 
 
@@ -42,7 +43,7 @@ def _side_by_side(network: Network, x: Tensor) -> Tensor:
     Threads that share a pass wait for one another at every layer, and a reader may hold the core of any of them.
     """
     run, threads = torch.no_grad()(partial(in_passes, network)), own_threads()
-    if x.is_cuda or (count := min(threads, len(x))) == 1:
+    if not x.is_cpu or (count := min(threads, len(x))) == 1:
         return run(x)
     with thread_pool(count, threads // count) as pool:
         return torch.cat(list(pool.map(run, x.tensor_split(count))))
@@ -89,7 +90,7 @@ class Engine:
 
     def _batched(self, jobs: Iterator[Job]) -> Iterator[list[Job]]:
         """Enough jobs to keep the device busy. Random ones go alone, so that their draws depend on nothing else."""
-        enough = 0 if self.plan.random else _VALUES_PER_PASS[self.device.type]
+        enough = 0 if self.plan.random else _VALUES_PER_PASS.get(self.device.type, _ON_OTHER_DEVICES)
         enough *= own_threads() if self.device.type == "cpu" else 1
         batch, values = [], 0
         for job in jobs:

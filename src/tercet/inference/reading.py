@@ -84,6 +84,7 @@ def _read_sound(sound: Sound, source: Source, stretches: Sequence[Stretch]) -> l
 
 def _shots(plan: Windows, picture: Picture, stretch: Stretch) -> list[Shot]:
     item = stretch.item
+    picture = picture.at_rate(item.fps)
     starts = [centre - item.start - picture.seconds / 2 for centre in stretch.centres]
     clips = [frame_times(item.start, item.end, start, picture.frames, picture.fps) for start in starts]
     if plan.random:

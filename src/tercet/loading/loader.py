@@ -78,8 +78,12 @@ class Augmenter:
         if len(self._pictures) > 1 and self._recipe.method.kind != "tercet":
             slots = rng.permuted(slots, axis=0)
         rows = torch.from_numpy(slots[:, first : first + len(raw)] * len(raw) + np.arange(len(raw)))
-        for places, (clips, pipeline) in zip(rows.to(raw.device, non_blocking=True), pairs, strict=True):
-            for part, x in pipeline.in_parts(clips, rng, total, first, flippable):
+        drawn = [pipeline.draw(clips, rng, total, first, flippable) for clips, pipeline in pairs]
+        views, rows = raw.transpose(0, 1).flatten(0, 1), rows.to(raw.device, non_blocking=True)
+        for number, pipeline in enumerate(self._pictures):
+            own = slice(number, None, len(self._pictures))
+            places = rows[own].flatten()
+            for part, x in pipeline.in_parts(views, drawn[own]):
                 out.flatten(0, 1).index_copy_(0, places[part], x)
         return out
 
@@ -92,6 +96,7 @@ class Loader:
         self._augment, self._facts = Augmenter(recipe, device), BatchMetadata(recipe, corpus, lessons)
         self.waited = 0.0  # seconds spent waiting for reads
         self.lost: dict[str, str] = {}  # files that could not be read, and why
+        self.last_items: list[int] = []  # the last batch's, which it then takes no wait for the device to know
 
     def batches(self, first_step: int = 0) -> Generator[Batch]:
         """Endless. With `train.accumulate`, a step's batch comes in that many parts."""
@@ -106,6 +111,7 @@ class Loader:
                 chunk = deliver(list(itertools.islice(reads, len(its_pieces))), self._device)
                 self.waited += time.perf_counter() - began
                 self._account(chunk, len(part))
+                self.last_items = chunk.items
                 facts = {name: x.to(self._device, non_blocking=True) for name, x in self._facts(chunk.draws).items()}
                 yield self._augment(chunk.views, step, part.start, self._facts.flippable(chunk.draws)) | facts
 

@@ -37,7 +37,7 @@ class BatchMetadata:
     """Always "item" [B], which indexes the corpus. For a classifier, "targets", bool [B, classes].
 
     With facets, "facet" [B, facets] and "labels" [B, labels] of 1 or 0, and "taught" [B, labels].
-    For the tercet method, by modality: "origin_*" [B, 4] of (source, file, start, end), and "has_*" [B].
+    For the tercet method, by modality: "origin_*" [B, 4] of (source, file, start, end) in ms, and "has_*" [B].
     """
 
     def __init__(self, recipe: Recipe, corpus: Corpus, lessons: Lessons | None) -> None:
@@ -61,14 +61,14 @@ class BatchMetadata:
             facts |= {"labels": torch.from_numpy(own), "taught": torch.from_numpy(taught)}
         for modality in self._recipe.modalities if method.takes_either else ():
             origins = [self._origin(self._corpus[draw.origins[modality]]) for draw in draws]
-            facts[f"origin_{modality}"] = torch.tensor(origins, dtype=torch.float64)
+            facts[f"origin_{modality}"] = torch.tensor(origins)
             facts[f"has_{modality}"] = torch.tensor([float(draw.origins[modality] == draw.item) for draw in draws])
         return facts
 
-    def _origin(self, item: Item) -> tuple[float, ...]:
-        file = item.fingerprint >> 4  # so that a double holds it exactly
+    def _origin(self, item: Item) -> tuple[int, ...]:
+        file = item.fingerprint
         source = zlib.crc32(f"{item.facet} {item.group}".encode(errors="replace")) if item.group else file
-        return source if self._by_group else file, file, item.start, item.end
+        return source if self._by_group else file, file, round(1000 * item.start), round(1000 * item.end)
 
     def flippable(self, draws: Sequence[Draw]) -> NDArray[np.bool_]:
         facets = getattr(self._recipe.method, "facets", {})

@@ -30,7 +30,7 @@ class TrainingViews:
 
     def read(self, source: Source, item: Item, rng: Generator, modalities: Sequence[str]) -> tuple[Views, float]:
         """The views, and the place of the first one's middle in the item, from 0 to 1."""
-        picture = self.recipe.picture if "video" in modalities else None
+        picture = self.recipe.picture.at_rate(item.fps) if self.recipe.picture and "video" in modalities else None
         sound = self.recipe.sound if "audio" in modalities else None
         lengths = [part.seconds for part in (picture, sound) if part]
         count = self.recipe.method.views
@@ -58,7 +58,9 @@ class TrainingViews:
 
 
 def random_shot(picture: Picture, item: Item, times: list[float], area: Range, size: int, rng: Generator) -> Shot:
-    box = random_box(item.info.width / item.info.height, area, picture.crop_aspect, rng)
+    aspect = item.info.width / item.info.height
+    whole = min(aspect, 1 / aspect) if picture.crop_of == "square" else 1
+    box = random_box(aspect, (whole * area[0], whole * area[1]), picture.crop_aspect, rng)
     return Shot(times, box, size, size, picture.bicubic, exact=False)
 
 

@@ -42,6 +42,7 @@ class Info(NamedTuple):
     depth: str = ""  # their type
     own_range: Range = ()
     set_range: Range = ()  # that of the set which it belongs to, which then counts
+    fps: float = 0.0  # a video's own frames a second
 
     @classmethod
     def of(cls, values: Sequence[Any]) -> Info:

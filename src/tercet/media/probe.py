@@ -21,6 +21,9 @@ from tercet.media.timeline import Timeline, after_wav_data, read_timeline, seeks
 _SHORT = 0.5  # seconds of video
 
 
+_FASTEST = 240.0  # frames a second; a file with no steady rate may claim thousands
+
+
 def probe(path: Path, frame_rate: float = 0.0) -> Info:
     """Describe a file, or a folder of frames that plays at `frame_rate`. Its name only says what to try first."""
     try:
@@ -128,6 +131,7 @@ def _describe(container: Container, timeline: Timeline) -> Info:
         sound_start=max(start, 0.0),
         sound_end=min(end, duration),
         has_track=container.audio is not None,
+        fps=min(float((container.video and (container.video.guessed_rate or 0)) or 0), _FASTEST),
         tracks=() if is_default else (picture, sound),
         seekable=not seeks_astray(container, timeline),
         mix=hearing.mix,

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tercet.errors import MediaError
 from tercet.media.container import Container
-from tercet.media.info import Info, Part
+from tercet.media.info import Info
 from tercet.media.recording import Recording
 from tercet.media.render import Box, Shot
 from tercet.media.source import Source, open_source
@@ -50,10 +50,7 @@ def _frames(source: Source, info: Info, times: list[float]) -> Iterator[NDArray[
 
 def save_video(path: Path, info: Info, start: float, end: float, target: Path) -> None:
     """As H.264 with AAC."""
-    fps: float = _USUAL_FPS
-    if not info.pages:
-        with Container(path, info, Part(*info.parts[0]) if info.parts else Part()) as container:
-            fps = min(float((container.video and container.video.average_rate) or fps), 120)
+    fps = info.fps or _USUAL_FPS
     times = [start + (number + 0.5) / fps for number in range(max(math.floor((end - start) * fps), 1))]
     with open_source(path, info) as source:
         sound = None

@@ -36,6 +36,7 @@ class Method(nn.Module):
     """A recipe's backbones. A subclass adds its heads and its loss."""
 
     has_a_loader = True  # which needs cores too, as stored batches do not
+    skips_weights = False  # whether some steps leave out weights that others use, which ranks must then look for
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from tercet.loading.loader import Batch
 from tercet.recipes.methods import Faceted
+from tercet.runtime.hardware import in_full_precision
 
 
 class Projection(NamedTuple):
@@ -46,7 +47,7 @@ class LabelSpace(nn.Module):
 
     def fit(self, labels: Tensor, vocabulary: Tensor) -> None:
         """One PCA, centred and not whitened, on a vocabulary that includes the labels. Both are pooled, [N, 2H]."""
-        rows = vocabulary.double()
+        rows = vocabulary.cpu().double()
         axes = torch.linalg.svd(rows - rows.mean(0), full_matrices=False).Vh[: self.axes.shape[1]].T
         self.mean.copy_(rows.mean(0))
         self.axes.zero_()[:, : axes.shape[1]] = axes
@@ -71,7 +72,7 @@ class LabelSpace(nn.Module):
 
     def loss(self, q: Tensor, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         """Eq. 8, averaged over the batch, and its two terms."""
-        with torch.autocast("cuda" if q.is_cuda else "cpu", enabled=False):
+        with in_full_precision(q.device):
             own = (q.float() * batch["facet"][..., None]).sum(1)
             intra = self.distance(own, batch) if self._by_distance else self.contrastive(own @ self.table.T, batch)
             terms = {"intra_facet": intra.mean(), "inter_facet": self.inter(q.float(), batch).mean()}

@@ -7,6 +7,7 @@ from tercet.methods.momentum import MomentumMethod
 from tercet.models.heads import mlp
 from tercet.models.passes import per_view
 from tercet.recipes.settings import Recipe
+from tercet.runtime.hardware import in_full_precision
 
 
 def crossed_view_loss(p: Tensor, z: Tensor, alpha: float) -> tuple[Tensor, dict[str, Tensor]]:
@@ -15,8 +16,8 @@ def crossed_view_loss(p: Tensor, z: Tensor, alpha: float) -> tuple[Tensor, dict[
     Both are sums of d = 2 - 2 cos over pairs of views, as LARS's unscaled biases need. The log has means per pair.
     """
     p, z = functional.normalize(p.float(), dim=2), functional.normalize(z.detach().float(), dim=2)
-    # [target, prediction], averaged over the batch; in doubles, which autocast leaves alone.
-    d = 2 - 2 * (z.flatten(1).double() @ p.flatten(1).double().T).float() / p.shape[1]
+    with in_full_precision(p.device):
+        d = 2 - 2 * (z.flatten(1) @ p.flatten(1).T) / p.shape[1]  # [target, prediction], averaged over the batch
     count = len(z)
     both_global, mixed = d[:, :count].sum() - d.diagonal().sum(), d[:, count:]
     terms = {"global": both_global / (count * (count - 1))}

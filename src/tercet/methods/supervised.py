@@ -6,9 +6,10 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from tercet.loading.loader import Batch
-from tercet.methods.base import Method, Output
+from tercet.methods.base import Clock, Method, Output
 from tercet.models.pooling import pooled
 from tercet.recipes.settings import Recipe
 
@@ -39,6 +40,11 @@ class Supervised(Method):
         super().train(mode)
         self.backbones.train(mode and not self._settings.frozen)  # a frozen backbone keeps its statistics too
         return self
+
+    def before_step(self, clock: Clock) -> None:
+        for module in self.backbones.modules() if self._settings.slow_norms else ():
+            if isinstance(module, _BatchNorm):
+                module.momentum = min(10 / clock.steps_per_epoch, 0.1)
 
     def _features(self, modality: str, x: Tensor) -> Tensor:
         return pooled(self.backbone(modality), self._pools.get(modality), x)

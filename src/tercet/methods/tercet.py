@@ -14,6 +14,7 @@ from tercet.models.heads import mlp
 from tercet.models.sharing import gathered
 from tercet.recipes.settings import Recipe
 from tercet.runtime import ranks
+from tercet.runtime.hardware import in_full_precision
 
 _LOCAL = {"video": "local", "audio": "local_audio"}
 
@@ -21,7 +22,7 @@ _LOCAL = {"video": "local", "audio": "local_audio"}
 def strangers(mine: Tensor, everyone: Tensor, far: float) -> Tensor:
     """Which windows may be each other's negatives, [B, N], from rows of (source, file, start, end).
 
-    Those of one file must be `far` seconds apart. Two files of one source may overlap, so they never are.
+    Those of one file must be `far` apart. Two files of one source may overlap, so they never are.
     """
     (source, file, start, end), (other_source, other_file, other_start, other_end) = mine.T[..., None], everyone.T
     gap = torch.maximum(start - other_end, other_start - end)
@@ -64,7 +65,7 @@ class Tercet(Method):
             features[modality] = torch.cat([backbone(views.flatten(0, 1)) for views in sizes])
             projected = self.projectors[modality](self.dropout(features[modality])).float()
             z[modality] = functional.normalize(projected).unflatten(0, (-1, len(batch["item"])))
-        with torch.autocast("cuda" if batch["item"].is_cuda else "cpu", enabled=False):
+        with in_full_precision(batch["item"].device):
             loss, terms = self._pairs(z, batch)
         for modality in features if self._settings.facets else ():
             # A window that stands in for a missing picture or sound has none of this item's labels.
@@ -89,7 +90,7 @@ class Tercet(Method):
         paired = torch.stack([batch[f"has_{m}"] for m in z]).prod(0)
         losses = {}
         for a, b in itertools.product(z, z):
-            negatives = strangers(batch[f"origin_{a}"], origins[b], settings.far)
+            negatives = strangers(batch[f"origin_{a}"], origins[b], round(1000 * settings.far))
             each = contrast(z[a], keys[b], own, negatives, settings.temperature)
             losses[a, b] = (each if a == b else each * paired).mean(2)
 

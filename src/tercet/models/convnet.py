@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from tercet.models.backbone import Backbone, as_frames, as_maps, filled, init_convolutions, mean_over_space
 from tercet.runtime import ranks
+from tercet.runtime.hardware import in_full_precision
 
 _RIDGE = 0.2  # keeps the weakest directions, which are mostly noise, from being blown up
 _MOTION_GAIN = 3.0  # brings the difference between two frames to about the size of a frame
@@ -24,9 +25,9 @@ class Whitening(nn.BatchNorm1d):
     def forward(self, input: Tensor) -> Tensor:
         x = super().forward(input)
         if self.training:
-            with torch.no_grad():
-                exact = x.double()  # which autocast leaves alone
-                self.correlation.lerp_(ranks.mean((exact.T @ exact).float() / len(x)), self.momentum or 0.0)
+            with torch.no_grad(), in_full_precision(x.device):
+                exact = x.float()
+                self.correlation.lerp_(ranks.mean(exact.T @ exact / len(x)), self.momentum or 0.0)
                 identity = torch.eye(len(self.matrix), device=x.device)
                 upper = torch.linalg.cholesky_ex(self.correlation + _RIDGE * identity, upper=True).L
                 self.matrix = torch.linalg.solve_triangular(upper, identity, upper=True)

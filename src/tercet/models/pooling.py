@@ -22,7 +22,11 @@ def pooled(backbone: Backbone, pool: Pool | None, x: Tensor) -> Tensor:
         kernel = [min(size, length) for size, length in zip(pool.kernel, x.shape[2:], strict=True)]
         x = getattr(functional, f"{kind}_pool{axes}d")(x, kernel, pool.stride)
     else:
-        x = getattr(functional, f"adaptive_{kind}_pool{axes}d")(x, pool.grid or 1)
+        grid, adaptive = pool.grid or (1,) * axes, getattr(functional, f"adaptive_{kind}_pool2d")
+        if axes == 3:  # over space and then over time, since Apple's GPUs lack the 3D operation
+            x = adaptive(x.flatten(1, 2), grid[1:]).reshape(*x.shape[:3], -1)
+            grid = grid[0], x.shape[3]
+        x = adaptive(x, grid)
     if pool.unit == "time":  # a spectrogram's last axis, and a clip's first
         x = functional.normalize(x, dim=-1 if axes == 2 else 2)
     return functional.normalize(x.flatten(1)) if pool.unit == "all" else x.flatten(1)

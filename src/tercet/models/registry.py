@@ -8,10 +8,12 @@ from tercet.models.backbone import Backbone
 from tercet.models.blend import Blend, Part
 from tercet.models.convnet import ConvNet, QuickConvNet
 from tercet.models.families import family_of
+from tercet.models.plain import PlainBackbone
 from tercet.models.r2plus1d import R2Plus1D
 from tercet.models.resnet import SoundResNet
 from tercet.models.temporal import TemporalConvNet
 from tercet.recipes.settings import Picture, Sound
+from tercet.runtime.plugins import is_plugged
 
 PICTURE_BACKBONES: dict[str, Callable[[Picture], Backbone]] = {
     "convnet": lambda picture: ConvNet(3, picture.width, picture.blocks),
@@ -33,6 +35,8 @@ def build_backbone(settings: Picture | Sound) -> Backbone:
         parts = [Part.model_validate(part) for part in json.loads(settings.parts)]
         networks = {part.network: part.inputs for part in parts}
         return Blend(settings, parts, [build_backbone(inputs) for inputs in networks.values()])
+    if is_plugged(settings.backbone):
+        return PlainBackbone(settings)
     if settings.backbone.startswith("timm/"):
         from tercet.models.timm_backbone import TimmBackbone  # timm takes a second to import
 
@@ -44,6 +48,6 @@ def build_backbone(settings: Picture | Sound) -> Backbone:
 
         return Lgd(settings)
     if settings.backbone not in known:
-        hint = suggest(settings.backbone, [*known, "lgd/resnet50", "timm/NAME"])
+        hint = suggest(settings.backbone, [*known, "lgd/resnet50", "timm/NAME", "PLUGIN:Name"])
         raise TercetError(f"{section}.backbone cannot be '{settings.backbone}'. {hint}")
     return known[settings.backbone](settings)  # type: ignore[arg-type]

@@ -6,20 +6,28 @@ from typing import Any
 import torch
 from torch import Tensor, distributed
 from torch.nn import functional
-from torch.nn.modules._functions import SyncBatchNorm
 from torch.overrides import TorchFunctionMode
 
 from tercet.runtime import ranks
 
 
-class _Mean(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, x: Tensor) -> Tensor:
-        return ranks.mean(x)
+class _SharedNorm(torch.autograd.Function):
+    """Batch norm by given statistics of all ranks' samples, with the gradient that flows through those too."""
 
     @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> Tensor:
-        return ranks.mean(gradients[0].contiguous())
+    def forward(context: Any, x: Tensor, mean: Tensor, scale: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        """`scale` is one over the standard deviation. All but `x` are [C, 1, ...]."""
+        context.save_for_backward(x, mean, scale, weight)
+        return torch.addcmul(bias - mean * scale * weight, x, scale * weight).to(x.dtype)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        (x, mean, scale, weight), [grad] = context.saved_tensors, gradients
+        normal, axes = (x - mean).mul_(scale), [0, *range(2, x.ndim)]
+        sums = torch.stack([grad.sum(axes, dtype=mean.dtype), (grad * normal).sum(axes)]).view(2, *mean.shape)
+        shift, slope = ranks.mean(sums) * (x.shape[1] / x.numel())
+        inward = normal.mul_(-slope).add_(grad).sub_(shift).mul_(scale * weight)
+        return inward.to(x.dtype), None, None, sums[1], sums[0]
 
 
 class _Gather(torch.autograd.Function):
@@ -51,21 +59,20 @@ def _batch_norm(
 ) -> Tensor:
     if not training:
         return functional.batch_norm(input, running_mean, running_var, weight, bias, training, momentum, eps)
-    if input.is_cuda:  # PyTorch's fused kernels, which exist for CUDA alone
-        settings = (eps, momentum, ranks.group(), ranks.count())
-        return SyncBatchNorm.apply(input, weight, bias, running_mean, running_var, *settings)  # type: ignore[no-any-return]
-    x, shape = input.to(torch.promote_types(input.dtype, torch.float32)), (-1,) + (1,) * (input.ndim - 2)
-    spread, centre = torch.var_mean(x, [0, *range(2, x.ndim)], correction=0)
-    # In doubles, since the variance is a difference of squares. Every rank has as many samples.
-    mean, square = _Mean.apply(torch.stack([centre.double(), spread + centre.double().square()]))
-    mean, variance = mean.to(x.dtype), (square - mean.square()).to(x.dtype)
-    if running_mean is not None and running_var is not None:
-        values = ranks.count() * x.numel() // x.shape[1]
-        running_mean.lerp_(mean.detach(), momentum)
-        running_var.lerp_(variance.detach() * values / (values - 1), momentum)
-    scale: Tensor = (variance + eps).rsqrt() * (1 if weight is None else weight)
-    shift: Tensor = (0 if bias is None else bias) - mean * scale
-    return torch.addcmul(shift.view(shape), x, scale.view(shape)).to(input.dtype)
+    # Every rank has as many samples, so unlike PyTorch's own it needs no counts, and never waits for the device.
+    kind, shape = torch.promote_types(input.dtype, torch.float32), (-1,) + (1,) * (input.ndim - 2)
+    with torch.no_grad():
+        spread, centre = torch.var_mean(input.to(kind), [0, *range(2, input.ndim)], correction=0)
+        spreads, centres = gathered(torch.stack([spread, centre])[None]).unbind(1)
+        between, mean = torch.var_mean(centres, 0, correction=0)
+        variance = spreads.mean(0) + between
+        if running_mean is not None and running_var is not None:
+            values = ranks.count() * input.numel() // input.shape[1]
+            running_mean.lerp_(mean, momentum)
+            running_var.lerp_(variance * values / (values - 1), momentum)
+    weight, bias = torch.ones_like(mean) if weight is None else weight, torch.zeros_like(mean) if bias is None else bias
+    settings = (each.view(shape) for each in (mean, (variance + eps).rsqrt(), weight, bias))
+    return _SharedNorm.apply(input, *settings)  # type: ignore[no-any-return]
 
 
 class SharedNorms(TorchFunctionMode):

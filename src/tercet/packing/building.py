@@ -17,7 +17,7 @@ from tercet.catalog.items import Item
 from tercet.catalog.scanning import stamp_of
 from tercet.errors import MediaError, TercetError
 from tercet.packing.codec import SEGMENT, Format, encode
-from tercet.packing.shards import Shards, key_of, read_shard, write_shard
+from tercet.packing.shards import Shards, key_of, read_shard, remove_shard, write_shard
 from tercet.recipes.settings import Recipe
 from tercet.runtime import cache, ranks
 from tercet.runtime.console import progress, say, size_text
@@ -40,7 +40,7 @@ def _seconds(item: Item, segment: int) -> float:
 
 
 def _bytes(item: Item, segment: int, form: Format) -> float:
-    pixels = math.prod(form.frame_size(item.info)) * form.fps if form.fps and item.info.width else 0
+    pixels = math.prod(form.frame_size(item.info)) * form.for_file(item.info).fps if form.fps and item.info.width else 0
     return _seconds(item, segment) * (
         pixels * _BYTES_PER_PIXEL + bool(item.info.sound_end) * form.sample_rate * _BYTES_PER_SAMPLE
     )
@@ -123,12 +123,15 @@ def _pack(root: Path, folder: Path, form: Format, segments: Sequence[Segment]) -
     return failures
 
 
+def _files_in(shard: Path) -> list[dict[str, Any]]:
+    return [] if (batch := read_shard(shard)) is None else list(batch.select(["path", "stamp"]).to_pylist())
+
+
 def _remove_stale(root: Path, shards: Shards, keys: Sequence[int]) -> None:
     """Shards whose files have all changed or gone, and what killed jobs left behind."""
     for path in shards.unused(keys):
-        rows = [] if (batch := read_shard(path)) is None else batch.select(["path", "stamp"]).to_pylist()
-        if all(stamp_of(root / os.fsdecode(row["path"])) != row["stamp"] for row in rows):
-            path.unlink(missing_ok=True)
+        if all(stamp_of(root / os.fsdecode(row["path"])) != row["stamp"] for row in _files_in(path)):
+            remove_shard(path)
     for path in shards.folder.glob(f".*{UNFINISHED}"):
         with contextlib.suppress(FileNotFoundError):
             if time.time() - path.stat().st_mtime > 3600:  # a younger one may be another job's

@@ -40,6 +40,7 @@ class Format(NamedTuple):
     crf: int
     sample_rate: int
     version: int = 3
+    consecutive: bool = False  # each video at its own rate, where that is known
 
     @classmethod
     def of(cls, recipe: Recipe) -> Format:
@@ -47,7 +48,10 @@ class Format(NamedTuple):
         if recipe.picture is None:
             return cls(0, 0, 0, rate)
         short_side = max(recipe.pack.short_side, round(recipe.picture.size / recipe.picture.test_crop))
-        return cls(recipe.picture.fps, short_side, recipe.pack.crf, rate)
+        return cls(recipe.picture.fps, short_side, recipe.pack.crf, rate, consecutive=recipe.picture.consecutive)
+
+    def for_file(self, info: Info) -> Format:
+        return self._replace(fps=info.fps) if self.consecutive and info.fps else self
 
     def first_frame(self, segment: int) -> int:
         return math.ceil(segment * SEGMENT * self.fps)
@@ -63,7 +67,7 @@ class DamagedError(Exception):
 
 def encode(path: Path, info: Info, segment: int, form: Format) -> dict[str, list[bytes]]:
     """The "picture" and "sound" packets of one segment of a file. The same input gives the same bytes."""
-    end = min((segment + 1) * SEGMENT, info.duration)
+    end, form = min((segment + 1) * SEGMENT, info.duration), form.for_file(info)
     coded: dict[str, list[Any]] = {"picture": [], "sound": []}
     with closing(Recording(path, info)) as recording:
         if form.fps and info.width:

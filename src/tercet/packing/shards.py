@@ -1,5 +1,6 @@
 """The pack on disk: memory-mapped Arrow shards with a row per segment, and reading views from them."""
 
+import contextlib
 import itertools
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -34,8 +35,14 @@ def key_of(item: Item, segment: int) -> int:
 def write_shard(folder: Path, rows: list[dict[str, Any]]) -> None:
     """Shards have names of their own and never change, so jobs that share a pack need no lock."""
     path = folder / f"{uuid.uuid4().hex}.arrow"
-    with atomic(path, checked=True) as scratch, pa.ipc.new_file(str(scratch), _SCHEMA) as writer:
+    with atomic(path, checked=True) as scratch, scratch.open("wb") as file, pa.ipc.new_file(file, _SCHEMA) as writer:
         writer.write_batch(pa.RecordBatch.from_pylist(rows, _SCHEMA))
+
+
+def remove_shard(path: Path) -> None:
+    """Windows keeps one that another process has mapped, until a later start."""
+    with contextlib.suppress(FileNotFoundError, PermissionError):
+        path.unlink()
 
 
 def read_shard(path: Path) -> Any:
@@ -48,7 +55,8 @@ def read_shard(path: Path) -> Any:
             return batch
     except OSError, ValueError, pa.ArrowException:
         pass
-    path.unlink(missing_ok=True)
+    batch = None  # which has the file mapped
+    remove_shard(path)
     return None
 
 
@@ -89,7 +97,8 @@ class Shards:
     def discard(self, key: int) -> None:
         """Remove a damaged shard, which the next start will rebuild."""
         if (place := self._place(key)) is not None:
-            self._paths[self._numbers[place]].unlink(missing_ok=True)
+            self._open[number := int(self._numbers[place])] = None
+            remove_shard(self._paths[number])
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_open": {}}
@@ -99,7 +108,7 @@ class Packed:
     """One file's views from the pack. Times are rounded to the pack's frames."""
 
     def __init__(self, shards: Shards, path: Path, item: Item) -> None:
-        self._shards, self._form, self._path, self._item = shards, shards.form, path, item
+        self._shards, self._form, self._path, self._item = shards, shards.form.for_file(item.info), path, item
 
     def _decode[Decoded](
         self, segment: int, kind: str, first: int, last: int, decode: Callable[[list[Any]], Decoded]

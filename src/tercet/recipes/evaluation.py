@@ -5,10 +5,12 @@ from typing import Any, Literal
 from pydantic import Field
 
 from tercet.errors import TercetError, suggest
-from tercet.recipes.fields import Count, Natural, Positive, Settings, Share
+from tercet.recipes.fields import Amount, Count, Natural, Positive, Settings, Share
 from tercet.recipes.loading import HERE, Overrides, merge, overlay, parse_overrides, read_yaml, validate
 from tercet.recipes.methods import Caption, Detect, Pool
 from tercet.recipes.settings import Inputs, Optimiser, Recipe, Train
+
+_OF_THE_NETWORK = {"backbone", "options", "width", "blocks", "patch", "layout", "hub", "parts"}
 
 
 class Propagation(Settings):
@@ -27,12 +29,15 @@ class Evaluation(Settings):
     pool: dict[Literal["video", "audio"], Pool] = Field(default_factory=dict)
     windows: Count | None = None  # evenly spaced over each file, and averaged; by default, those that `embed` takes
     per_class: Natural = 0  # use only so many training items of each class, and as many test items; 0 for all
+    uncapped: tuple[str, ...] = ()  # facets that `per_class` leaves whole
     leaks: Literal["drop", "keep"] = "drop"  # test items that training has seen; "keep" scores a list as published
     crops: Literal[1, 3] = 1
     seed: Natural = 0
     # knn
     k: Count = 20
     metric: Literal["cosine", "euclidean"] = "cosine"
+    # retrieval
+    gallery: Literal["files", "windows"] = "files"  # the neighbours: each training file's mean, or each window
     # svm and logistic
     train_windows: Natural = 0  # augmented, from each training file; with 0, a file is the mean of its `windows`
     normalise: Literal["none", "unit", "standard"] = "standard"
@@ -43,6 +48,8 @@ class Evaluation(Settings):
     optimiser: Optimiser = Optimiser()
     train: Train = Train()
     dropout: Share = 0.0
+    decays: tuple[Amount, ...] = ()  # to choose from, with each rate of `sweep`; each is divided by that rate
+    slow_norms: bool = False  # as for the supervised method
     # detect, which uses `optimiser` and `train` too; and segment
     detector: Detect = Detect()
     propagation: Propagation = Propagation()
@@ -52,7 +59,7 @@ class Evaluation(Settings):
 
     def applied_to(self, inputs: Inputs) -> Inputs:
         """An encoder's inputs, as this evaluation feeds them."""
-        if fixed := {*self.picture, *self.sound} & {"backbone", "width", "blocks", "patch", "layout", "hub", "parts"}:
+        if fixed := {*self.picture, *self.sound} & _OF_THE_NETWORK:
             raise TercetError(f"An evaluation can change a model's input, but not its {min(fixed)}.")
         tree = inputs.model_dump()
         changes = {part: getattr(self, part) for part in ("picture", "sound") if tree[part]}

@@ -32,7 +32,7 @@ default:
 # CrissCross, appendix E and Table S11.
 crisscross-ucf101-8:
   all: &eight-frames
-    picture: {frames: 8, fps: 16, size: 224, augment: [crisscross-evaluation], crop_area: [0.08, 1.0]}
+    picture: {frames: 8, fps: 16, consecutive: false, size: 224, augment: [crisscross-evaluation], crop_area: [0.08, 1.0], crop_of: picture}
     normalise: none
   svm: &video-svm
     pool: {video: {kind: max, grid: [1, 4, 4]}}
@@ -51,9 +51,9 @@ crisscross-hmdb51-8:
     train: {batch_size: 64, epochs: 20, windows_per_epoch: 10}
 crisscross-ucf101-32:
   all: &thirty-two-frames
-    picture: {frames: 32, fps: 16, size: 224, augment: [crisscross-evaluation], crop_area: [0.08, 1.0]}
+    picture: {frames: 32, fps: 16, consecutive: false, size: 224, augment: [crisscross-evaluation], crop_area: [0.08, 1.0], crop_of: picture}
     normalise: none
-  retrieval: {}
+  retrieval: &retrieval {windows: 10, gallery: windows}
   linear: &video-linear  # the paper gives no optimiser for it
     pool: {video: {kind: max, grid: [1, 4, 4]}}
     normalise: standard
@@ -65,7 +65,7 @@ crisscross-ucf101-32:
     train: {batch_size: 32, epochs: 20, windows_per_epoch: 10}
 crisscross-hmdb51-32:
   all: *thirty-two-frames
-  retrieval: {}
+  retrieval: *retrieval
   linear: *video-linear
   finetune:
     pool: {video: {kind: max}}
@@ -113,9 +113,12 @@ mvma-imagenet:
 mvma-transfer:
   all: {picture: {size: 224, test_crop: 1.0, bicubic: true, augment: [light], crop_area: [0.08, 1.0]}, normalise: none}
   logistic: {}
-  finetune:
-    optimiser: {name: sgd, nesterov: true, weight_decay: 1.0e-5, warmup_epochs: 0}
-    sweep: [0.001, 0.003, 0.01, 0.03, 0.1]
+  finetune:  # B.2 takes ImageNet's centre crop, and SimCLR's grid
+    picture: {test_crop: 0.875}
+    optimiser: {name: sgd, nesterov: true, warmup_epochs: 0}
+    sweep: [1.0e-4, 3.16e-4, 1.0e-3, 3.16e-3, 1.0e-2, 3.16e-2, 0.1]
+    decays: [0, 1.0e-6, 3.16e-6, 1.0e-5, 3.16e-5, 1.0e-4, 3.16e-4, 1.0e-3]
+    slow_norms: true
     train: {batch_size: 256, epochs: 60}
 mvma-coco:
   detect:
@@ -132,7 +135,9 @@ mvma-davis:
 # MUFI. The paper gives no schedules; these are its first author's, from a later paper.
 mufi:  # the linear protocol, and fine-tuning on UCF101 and HMDB51
   all: &mufi-clips
-    picture: {frames: 16, size: 128, test_crop: 1.0, augment: [mufi], crop_area: [0.33, 0.58], crop_aspect: [1, 1]}
+    picture:
+      {frames: 16, consecutive: true, size: 128, test_crop: 1.0, augment: [mufi],
+       crop_area: [0.434, 0.766], crop_of: square, crop_aspect: [1, 1]}
     windows: 20
   svm: {normalise: unit, sweep: [1.0]}
   finetune: &mufi-finetune
@@ -149,7 +154,7 @@ mufi:  # the linear protocol, and fine-tuning on UCF101 and HMDB51
     train: {batch_size: 64, epochs: 50}
 mufi-facets:  # the per-facet table, on the subsets that mufi-six-facets keeps out of training
   all: *mufi-clips
-  svm: {normalise: unit, sweep: [1.0], per_class: 50}
+  svm: {normalise: unit, sweep: [1.0], per_class: 50, uncapped: [object, scene]}  # VID and YUP++ are used whole
 mufi-linear:  # the same SVM on all files, at the run's own input size
   svm: {normalise: unit, sweep: [1.0], windows: 3}
 mufi-kinetics400:

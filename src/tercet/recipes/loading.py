@@ -1,5 +1,7 @@
 """From a name or a YAML file, a size and overrides to a checked recipe."""
 
+import contextlib
+import copy
 import functools
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,9 +12,10 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from tercet.errors import TercetError, suggest
-from tercet.recipes.fields import Settings
+from tercet.recipes import plugged
 from tercet.recipes.methods import Paired
 from tercet.recipes.settings import Recipe, Size
+from tercet.runtime import plugins
 
 Tree = dict[str, Any]
 Overrides = Mapping[str, object] | Sequence[str]
@@ -59,7 +62,22 @@ def load_recipe(
         by_case = [_cases(part, recipe) for part in plain]
         for changes in [*plain, *(part.get(case, {}) for case in CASES if case in cases for part in by_case)]:
             tree = overlay(tree, changes)
-    return _tidy(validate(Recipe, overlay(tree, parse_overrides(overrides)), f"recipe {recipe}"))
+    tree = _with_options(overlay(tree, parse_overrides(overrides)))
+    return _tidy(validate(Recipe, tree, f"recipe {recipe}"))
+
+
+def _with_options(tree: Tree) -> Tree:
+    """Plugged parts' defaults are written out, so that a run keeps them if the code's change."""
+    tree = copy.deepcopy(tree)
+    for name, options, reserved, skipped in plugged.parts_in(tree):
+        own = {key: value for key, value in options.items() if key not in reserved}
+        checked = validate(plugged.options_of(name, skipped), own, f"the settings of {name}")
+        with contextlib.suppress(ValueError):  # a default that is no plain value, such as a class, stays the code's
+            own = checked.model_dump(mode="json")
+        options |= own
+        if "traits" in reserved:
+            options["traits"] = {key: getattr(plugins.find(name), key, usual) for key, usual in plugged.TRAITS.items()}
+    return tree
 
 
 def _cases(layer: Tree, recipe: object) -> Tree:
@@ -165,6 +183,11 @@ def overlay(base: Tree, changes: Tree) -> Tree:
         new, old = changes.get(part), base.get(part)
         if isinstance(new, dict) and isinstance(old, dict) and str(new.get("backbone")).startswith(("timm/", "lgd/")):
             base = base | {part: {key: value for key, value in old.items() if key not in ("width", "patch")}}
+        if isinstance(new, dict) and isinstance(old, dict) and new.get("backbone") not in (None, old.get("backbone")):
+            base = base | {part: {key: value for key, value in base[part].items() if key != "options"}}
+    new, old = changes.get("method"), base.get("method")
+    if isinstance(new, dict) and isinstance(old, dict) and plugins.is_plugged(new.get("kind")):
+        base = base if new["kind"] == old.get("kind") else base | {"method": {}}  # which owns its settings
     return merge(base, changes)
 
 
@@ -212,7 +235,7 @@ def validate[Model: BaseModel](model: type[Model], tree: Tree, what: str) -> Mod
 
 def _keys(annotation: Any, path: tuple[int | str, ...]) -> Iterator[str]:
     """The keys that are valid at `path`."""
-    if isinstance(annotation, type) and issubclass(annotation, Settings):
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         fields = annotation.model_fields
         tag = fields.get("op") or fields.get("kind")
         if tag and path[:1] != (tag.default,):

@@ -1,10 +1,10 @@
 """Each method's own settings."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from pydantic import Field
 
-from tercet.recipes.fields import Amount, Count, Natural, Positive, Range, Settings, Share
+from tercet.recipes.fields import Amount, Count, Natural, PluggedName, Positive, Range, Settings, Share, told_apart
 
 
 class Pool(Settings):
@@ -34,6 +34,7 @@ class _Method(Settings):
 class Backbones(_Method):
     """Weights that were trained elsewhere, with no heads and no loss."""
 
+    multi_view: ClassVar[bool] = True
     kind: Literal["backbones"] = "backbones"
 
 
@@ -207,6 +208,7 @@ class Supervised(_Method):
     frozen: bool = False  # train only the classifier
     pool: dict[Literal["video", "audio"], Pool] = Field(default_factory=dict)
     standardise: bool = True  # the features, by a batch norm without weights
+    slow_norms: bool = False  # batch norm's statistics average over a tenth of an epoch, or ten steps if that is more
     dropout: Share = 0.0
     averages: Literal["probabilities", "logits"] = "probabilities"  # over a file's windows
     start: str | None = None  # a digest of the weights that it started from
@@ -258,7 +260,27 @@ class Detect(_Method):
     start: str | None = None  # a digest of the weights that it started from, and of the annotations
 
 
-MethodSettings = Annotated[
-    Tercet | CrissCross | Mvma | Dino | Mufi | Supervised | Detect | Caption | Backbones | Adapted | Taught,
-    Field(discriminator="kind"),
-]
+class PluggedMethod(_Method, extra="allow"):
+    """A user's own. Any other key is an argument of its constructor."""
+
+    kind: PluggedName
+    traits: dict[str, Any] = Field(default_factory=dict)  # what its class declares
+
+    @property
+    def views(self) -> int:  # type: ignore[override]
+        return int(self.traits.get("views", 2))
+
+    @property
+    def multi_view(self) -> bool:  # type: ignore[override]
+        return bool(self.traits.get("multi_view"))
+
+    @property
+    def takes_either(self) -> bool:  # type: ignore[override]
+        return bool(self.traits.get("takes_either"))
+
+
+_Own = Tercet | CrissCross | Mvma | Dino | Mufi | Supervised | Detect | Caption | Backbones | Adapted | Taught
+if TYPE_CHECKING:
+    MethodSettings = _Own | PluggedMethod
+else:
+    MethodSettings = told_apart(_Own | PluggedMethod, "kind")

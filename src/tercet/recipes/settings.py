@@ -1,13 +1,13 @@
 """A recipe: everything that decides what a run learns. Workers and device are no part of it."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from tercet.errors import suggest
 from tercet.recipes.fields import Amount, Count, Natural, Positive, Range, Settings, Share
 from tercet.recipes.methods import MethodSettings
-from tercet.recipes.steps import Pipeline
+from tercet.recipes.steps import Pipeline, PluggedStep, PluggedSteps
 
 Size = Literal["tiny", "small", "paper"]
 SECTIONS = {"video": "picture", "audio": "sound"}  # of a recipe, by modality; also what users read
@@ -26,6 +26,7 @@ class Picture(Settings):
     """The picture encoder and its input. A still picture is a clip of one frame."""
 
     backbone: str = "r2plus1d"
+    options: dict[str, Any] = Field(default_factory=dict)  # of a plugin's backbone
     width: Count = 64  # channels of the first stage
     blocks: Count = 2  # per stage
     patch: Count | None = None  # a ViT's patch size, if not its own
@@ -33,8 +34,10 @@ class Picture(Settings):
     drop_path: float = Field(default=0.0, ge=0, lt=1)  # for timm's models
     frames: Count = 8
     fps: Positive = 16
+    consecutive: bool = False  # take each video's own frames, one after another; `fps` is then only a guide
     size: int = Field(default=112, ge=16, le=4096)
     crop_area: Range = (0.08, 1.0)
+    crop_of: Literal["picture", "square"] = "picture"  # what that is a share of: all of it, or its short side squared
     crop_aspect: Range = (3 / 4, 4 / 3)
     local: Local | None = None
     test_crop: float = Field(default=0.875, gt=0, le=1)  # of the short side
@@ -53,6 +56,14 @@ class Picture(Settings):
     def seconds(self) -> float:
         return self.frames / self.fps
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return 3, self.frames, self.size, self.size
+
+    def at_rate(self, own: float) -> Picture:
+        """As it applies to a video with so many frames a second; 0 if that is not known."""
+        return self.model_copy(update={"fps": own}) if self.consecutive and own else self
+
 
 class Masks(Settings):
     count: Natural = 2
@@ -66,6 +77,8 @@ class SoundAugment(Settings):
     time_masks: Masks = Masks(size=20)
     crop: Range | None = (0.6, 1.5)  # of each side
     canvas: float = Field(default=1.5, ge=1)  # the length that the crop is cut from, in spectrograms
+    waveform: PluggedSteps = Field(default_factory=dict)  # a plugin's steps, after the gain
+    spectrogram: PluggedSteps = Field(default_factory=dict)  # and after the crop
 
 
 class LocalSound(Settings):
@@ -79,6 +92,7 @@ class Sound(Settings):
     """The sound encoder and its log-mel input."""
 
     backbone: str = "resnet"
+    options: dict[str, Any] = Field(default_factory=dict)  # of a plugin's backbone
     width: Count = 64
     blocks: Count = 2
     seconds: Positive = 2.0
@@ -100,6 +114,10 @@ class Sound(Settings):
     @property
     def samples(self) -> int:
         return round(self.seconds * self.sample_rate)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return 1, self.mels, 1 + self.samples // self.hop
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
@@ -149,6 +167,7 @@ class Train(Settings):
     compile: bool = False  # the backbones, with torch.compile, which needs a C++ compiler and takes minutes
     precision: Literal["fp32", "bf16"] | None = None
     log_every: Count = 20  # steps
+    score_every: Count | None = None  # steps, after which the held-out files are scored and that is logged
     save_every: Amount = 120  # seconds
 
 
@@ -178,18 +197,14 @@ class Inputs(Settings):
 
     def input_shape(self, modality: str) -> tuple[int, ...]:
         """Of one window, as its backbone takes it."""
-        if modality == "video":
-            assert self.picture is not None
-            return 3, self.picture.frames, self.picture.size, self.picture.size
-        assert self.sound is not None
-        return 1, self.sound.mels, 1 + self.sound.samples // self.sound.hop
+        return self.by_modality[modality].shape
 
     @model_validator(mode="after")
     def _has_its_pipelines(self) -> Self:
         for name in self.picture.augment if self.picture else ():
             if name not in self.pipelines:
                 raise ValueError(f"picture.augment: there is no pipeline '{name}'. {suggest(name, self.pipelines)}")
-            steps = [step.op for step in self.pipelines[name].values()]
+            steps = [step.op for step in self.pipelines[name].values() if not isinstance(step, PluggedStep)]
             if "normalise" in steps and set(steps[steps.index("normalise") + 1 :]) - _AFTER_NORMALISE:
                 raise ValueError(f"pipelines.{name}: colour steps must come before normalise")
         return self

@@ -1,10 +1,10 @@
 """The steps that a picture pipeline is composed of. `p` is the chance that a sample gets the step."""
 
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from tercet.recipes.fields import Amount, Count, Positive, Range, Settings, Share
+from tercet.recipes.fields import Amount, Count, PluggedName, Positive, Range, Settings, Share, told_apart
 from tercet.recipes.policy import Policy
 
 
@@ -99,6 +99,13 @@ class StillOrMotion(Settings):
     p: Share = 0.6
 
 
+class PluggedStep(Settings, extra="allow"):
+    """A user's own. Any other key is an argument of its constructor."""
+
+    op: PluggedName
+    p: Share = 1.0
+
+
 Step = (
     Flip
     | Jitter
@@ -112,6 +119,7 @@ Step = (
     | Normalise
     | Cutout
     | StillOrMotion
+    | PluggedStep
 )
 
 
@@ -126,4 +134,8 @@ def _name_steps(steps: Any) -> Any:
     }
 
 
-Pipeline = Annotated[dict[str, Annotated[Step, Field(discriminator="op")]], BeforeValidator(_name_steps)]
+if TYPE_CHECKING:
+    Pipeline = dict[str, Step]
+else:
+    Pipeline = Annotated[dict[str, told_apart(Step, "op")], BeforeValidator(_name_steps)]
+PluggedSteps = Annotated[dict[str, PluggedStep], BeforeValidator(_name_steps)]

@@ -17,12 +17,27 @@ from tercet.runs.model_file import load_model
 from tercet.runtime.console import say
 from tercet.runtime.outputs import Output, place_of
 
-_NOT_LOSSES = ("step", "lr", "samples_per_s", "data_wait", "seconds", "spread_", "rank_", "accuracy", "probe_")
+_NOT_LOSSES = (
+    "step",
+    "lr",
+    "samples_per_s",
+    "data_wait",
+    "seconds",
+    "spread_",
+    "rank_",
+    "accuracy",
+    "probe_",
+    "score/",
+)
 _MOST_CLASSES, _MOST_LISTED = 40, 200
 
 
+def _logged(rows: Sequence[dict[str, Any]], key: str) -> tuple[list[float], list[float | None]]:
+    return [row["step"] for row in rows if key in row], [row[key] for row in rows if key in row]
+
+
 def _curves(rows: Sequence[dict[str, Any]]) -> list[dict[str, str]]:
-    names, steps = list(rows[-1]) if rows else [], [row["step"] for row in rows]
+    names = list(dict.fromkeys(name for row in rows for name in row))
     kinds = [
         ("Loss", "It should fall, and level off.", [name for name in names if not name.startswith(_NOT_LOSSES)]),
         (
@@ -31,12 +46,13 @@ def _curves(rows: Sequence[dict[str, Any]]) -> list[dict[str, str]]:
             [n for n in names if n.startswith("spread_")],
         ),
         ("Effective rank", "Directions in use, within a batch.", [name for name in names if name.startswith("rank_")]),
+        ("Scores", "On held-out files, in percent.", [name for name in names if name.startswith("score/")]),
     ]
     return [
         {
             "title": title,
             "note": note,
-            "chart": charts.curves({key: (steps, [row.get(key) for row in rows]) for key in keys}),
+            "chart": charts.curves({key.removeprefix("score/"): _logged(rows, key) for key in keys}),
         }
         for title, note, keys in kinds
         if keys
@@ -61,7 +77,8 @@ def _scores(
         for score in result.get("verdict", {}).get("scores", ())
     ]
     for found in evaluations:
-        metric, value = next(iter(found["metrics"].items()))
+        metric = "mean" if "facets" in found else next(iter(found["metrics"]))
+        value = found["metrics"][metric]
         name = f"{found['protocol']} {metric}, {found['modality']}" + f", {found['preset']}" * (
             found["preset"] != "default"
         )

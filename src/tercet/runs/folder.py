@@ -21,6 +21,7 @@ from tercet.runs import model_file
 from tercet.runs.model_file import Model
 from tercet.runtime import ranks
 from tercet.runtime.collector import without_collecting
+from tercet.runtime.identity import code_identity
 from tercet.runtime.outputs import Output
 from tercet.runtime.storage import UNFINISHED, atomic, csv_text, digest, write_text
 
@@ -43,6 +44,7 @@ class Plan:
     duplicates: list[dict[str, str]] = field(default_factory=list)
     teacher_steps: int | None = None  # the run's first length, which its teachers keep if it is trained further
     selection: dict[str, str] = field(default_factory=dict)  # the options that chose the items
+    code: str = ""  # the identity of the code that began it
 
 
 _ITEM_LISTS = ("items", "held_out", "for_teachers")
@@ -118,7 +120,8 @@ class RunFolder:
     @_on_first_rank
     def write_plan(self, plan: Plan) -> None:
         recipes = {"requested": plan.requested.model_dump(mode="json"), "recipe": plan.recipe.model_dump(mode="json")}
-        write_text(self._plan, json.dumps({"format_version": FORMAT, **vars(plan), **recipes}, default=os.fspath))
+        stored = {"format_version": FORMAT, **vars(plan), **recipes, "code": plan.code or code_identity(plan.requested)}
+        write_text(self._plan, json.dumps(stored, default=os.fspath))
         copies = {"recipe.yaml": to_yaml(plan.recipe)}
         if plan.duplicates:
             copies["duplicates.csv"] = csv_text(plan.duplicates)
@@ -174,6 +177,10 @@ class RunFolder:
             return model_file.read(self.start)
 
         return model_file.unpack(ranks.first(stored))
+
+    @_on_first_rank
+    def save_stage(self, model: Model, number: int) -> None:
+        model_file.save_model(self.model.with_stem(f"model-stage-{number}"), model)
 
     @_on_first_rank
     def keep_finished(self, steps: int) -> None:

@@ -19,8 +19,11 @@ from tercet.errors import TercetError, first_line
 from tercet.methods import build_method
 from tercet.methods.base import Method
 from tercet.recipes.loading import validate
+from tercet.recipes.methods import Backbones, PluggedMethod
 from tercet.recipes.settings import Recipe
 from tercet.runs.privacy import with_language_found, without_paths
+from tercet.runtime import plugins
+from tercet.runtime.identity import provenance
 from tercet.runtime.storage import atomic
 
 NAME = "model.safetensors"
@@ -59,6 +62,7 @@ def save_model(path: Path, model: Model) -> None:
     tensors[_TRAINED_ON] = torch.tensor(sorted(model.trained_on), dtype=torch.int64)
     metadata = {"format_version": str(FORMAT), "recipe": json.dumps(recipe), "preprocessing": json.dumps(preprocessing)}
     metadata |= {"ranges": json.dumps(model.ranges), "temperatures": json.dumps(model.temperatures)}
+    metadata |= provenance(model.recipe)
     with atomic(path) as scratch:  # through Python, which reports a full disk as one
         scratch.write_bytes(save(tensors, metadata))
 
@@ -94,7 +98,9 @@ def read(run: str | os.PathLike[str]) -> Stored:
     with _opening(path), safe_open(path, "pt") as file:
         metadata = file.metadata() or {}
         check_format(metadata.get("format_version"), FORMAT, path)
-        return Stored(path, metadata, {name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118 (not a dict)
+        # Copies, since Windows would not let a run save over a file that is still mapped.
+        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118 (not a dict)
+        return Stored(path, metadata, tensors)
 
 
 def unpack(stored: Stored) -> Model:
@@ -103,8 +109,13 @@ def unpack(stored: Stored) -> Model:
         recipe = with_language_found(recipe, stored.path.parent)
         ranges, temperatures = (json.loads(stored.metadata.get(key, "{}")) for key in ("ranges", "temperatures"))
         trained_on = frozenset(stored.tensors[_TRAINED_ON].tolist())
+        weights = {name: x for name, x in stored.tensors.items() if name != _TRAINED_ON}
+        if isinstance(recipe.method, PluggedMethod) and not plugins.module_of(recipe.method.kind):
+            # Only its heads need its code.
+            recipe = recipe.model_copy(update={"method": Backbones()})
+            weights = {name: x for name, x in weights.items() if name.startswith("backbones.")}
         model = Model(recipe, build_method(recipe), trained_on, ranges, temperatures)
-        model.method.load_state_dict({name: x for name, x in stored.tensors.items() if name != _TRAINED_ON})
+        model.method.load_state_dict(weights)
     return model
 
 

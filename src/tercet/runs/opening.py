@@ -15,6 +15,7 @@ from tercet.errors import TercetError
 from tercet.recipes.settings import SECTIONS
 from tercet.runs.encoder import TrainedEncoder
 from tercet.runtime.hardware import pick_device
+from tercet.runtime.plugins import Plugins, allow
 
 type ModelLike = PathLike | Encoder
 
@@ -68,6 +69,7 @@ def _sides_of(name: str) -> tuple[str, str] | None:
     return None
 
 
-def load(run: ModelLike, device: str | None = None) -> Encoder:
+def load(run: ModelLike, device: str | None = None, *, plugins: Plugins = ()) -> Encoder:
     """Open any MODEL: a run's folder or its model file, timm/NAME, hf/ORG/NAME, a transformers folder, A+B or auto."""
+    allow(plugins)
     return open_encoder(run, pick_device(device))

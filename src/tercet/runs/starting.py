@@ -17,10 +17,10 @@ from tercet.runs.opening import is_timm, open_encoder
 from tercet.runtime.console import say
 
 IMAGENET = "imagenet"
-_NETWORK = ("backbone", "width", "blocks", "mean", "std")
+_NETWORK = ("backbone", "options", "width", "blocks", "mean", "std")
 _OF_THE_HUB = ("hub", "parts", "framing", "test_crop", "stride")  # which a download or a blend brings along too
 _SHAPE = {
-    "picture": (*_NETWORK, "patch", "layout", "frames", "fps", "size", "bicubic"),
+    "picture": (*_NETWORK, "patch", "layout", "frames", "fps", "consecutive", "size", "bicubic"),
     "sound": (*_NETWORK, "seconds", "sample_rate", "fft", "hop", "mels", "low_hz", "high_hz"),
 }
 

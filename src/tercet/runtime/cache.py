@@ -15,10 +15,12 @@ import platformdirs
 from numpy.typing import NDArray
 
 from tercet.errors import TercetError
+from tercet.runtime.identity import code_identity
 from tercet.runtime.storage import atomic, digest
 
 KINDS = ("packs", "features", "lessons", "heads", "signatures", "scans", "words", "datasets", "rows")
 
+_COMPUTED = ("features", "lessons", "heads", "words")  # by networks, so any change to the code may change them
 _GIGABYTES = 20
 _OURS = re.compile(
     r"\.?[0-9a-f]{24}(\.|-[0-9a-f]{24}\.|$)"
@@ -55,6 +57,7 @@ def folder(kind: str) -> Path:
 
 def entry(kind: str, *key: object, suffix: str = "") -> Path:
     """The place of the file or folder with this key, which may be there or not. It counts as used now."""
+    key = (code_identity(), *key) if kind in _COMPUTED else key
     path = folder(kind) / f"{digest(*key)}{suffix}"
     try:
         os.utime(path)

@@ -6,7 +6,7 @@ import platform
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ import torch
 from numpy.typing import NDArray
 
 from tercet.errors import TercetError
-from tercet.runtime import ranks
+from tercet.runtime import limits, ranks
 from tercet.runtime.pool import cores
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4  # from glibc's malloc.h
@@ -24,17 +24,21 @@ _setting_threads = threading.Lock()
 
 def pick_device(name: str | torch.device | None) -> torch.device:
     """Each rank of a machine takes a GPU of its own; from a list such as "cuda:2,cuda:3", its own entry."""
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    kind, count = (accelerator.type, torch.accelerator.device_count()) if accelerator else ("", 0)
     if name is None or name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    if name == "cuda" and ranks.count() > 1:
-        name = f"cuda:{ranks.local_rank()}"
+        name = "cuda" if kind == "cuda" else "cpu"
+    if name == kind and ranks.count() > 1:
+        name = f"{kind}:{ranks.local_rank() % count}"
     names = str(name).split(",")
     name = names[ranks.local_rank() % len(names)].strip()
-    choices = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
-    if str(name) not in choices and f"{name}:0" not in choices:
+    choices = ["cpu", *(f"{kind}:{index}" for index in range(count))]
+    if name not in choices and f"{name}:0" not in choices:
         raise TercetError(f"This machine has no device '{name}'. Choose from: {', '.join(choices)}.")
-    if name.startswith("cuda:") and ranks.count() > 1:
+    if name != "cpu" and ranks.count() > 1:
         torch.accelerator.set_device_index(name)
+    if torch.get_num_threads() > (allowed := limits.most_cores()):  # PyTorch counts the whole machine's
+        torch.set_num_threads(int(allowed))
     return torch.device(name)
 
 
@@ -42,13 +46,41 @@ def has_fast_bf16(device: torch.device) -> bool:
     """Emulated bf16 is slower than fp32, so only native support counts."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def memory(device: torch.device) -> int:
-    if device.type == "cuda":
-        return torch.accelerator.get_memory_info(device)[1]
-    return psutil.virtual_memory().total // ranks.local_count()
+    """What this rank can have. Other programs may hold a part of a GPU."""
+    if device.type == "cpu":
+        return int(min(psutil.virtual_memory().total, limits.most_memory())) // ranks.local_count()
+    if device.type == "mps":  # which shares the machine's
+        return torch.mps.recommended_max_memory()
+    return torch.accelerator.get_memory_info(device)[0] + torch.accelerator.memory_reserved(device)
+
+
+def seed_device(device: torch.device, seed: int) -> None:
+    """Its own generator alone."""
+    if device.type == "cpu":
+        torch.default_generator.manual_seed(seed)
+        return
+    with torch.accelerator.device_index(device.index):
+        torch.get_device_module(device).manual_seed(seed)
+
+
+def keeping_random_state(device: torch.device) -> AbstractContextManager[None]:
+    if device.type == "cpu":
+        return torch.random.fork_rng([])
+    return torch.random.fork_rng([device], device_type=device.type)
+
+
+@contextmanager
+def choosing_kernels() -> Iterator[None]:
+    """Let cuDNN time its convolutions, which pays where the same shapes come again and again."""
+    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before
 
 
 def large_empty(shape: tuple[int, ...], device: torch.device) -> torch.Tensor:
@@ -137,8 +169,12 @@ def loader_workers(device: torch.device, asked: int | None) -> int:
     """Loader processes, unless a number is asked for. On a CPU they compete with the model for the same cores."""
     if asked is not None:
         return asked
-    return min(cores() - 1, 32) if device.type == "cuda" else cores() // 4
+    return cores() // 4 if device.type == "cpu" else min(cores() - 1, 32)
 
 
 def autocast(device: torch.device, precision: str | None) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16")
+
+
+def in_full_precision(device: torch.device) -> AbstractContextManager[object]:
+    return autocast(device, None) if torch.amp.is_autocast_available(device.type) else nullcontext()

@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager
 from functools import partial
 
 from tercet.errors import TercetError
-from tercet.runtime import ranks, watchdog
+from tercet.runtime import limits, ranks, watchdog
 from tercet.runtime.console import say
 from tercet.runtime.wire import SharedFile
 from tercet.runtime.worker import Inbox, Reply, Request, Worker
@@ -21,7 +21,7 @@ _MOST_DEATHS = 6  # on one job
 
 def cores() -> int:
     """This rank's share of the machine."""
-    return max((os.process_cpu_count() or 1) // ranks.local_count(), 1)
+    return max(int(min(os.process_cpu_count() or 1, limits.most_cores())) // ranks.local_count(), 1)
 
 
 class _Pool:

@@ -6,6 +6,8 @@ Outside `joined` there is one rank, and nothing here imports PyTorch.
 import gc
 import itertools
 import os
+import re
+import subprocess
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -63,6 +65,24 @@ def launched() -> bool:
     return int(os.environ.get("WORLD_SIZE", "1")) > 1 and "RANK" in os.environ
 
 
+def join_slurm_tasks() -> None:
+    """Give the tasks of a plain `srun` the variables that torchrun would have."""
+    found = os.environ
+    if "RANK" in found or int(found.get("SLURM_STEP_NUM_TASKS", "1")) == 1:
+        return
+    # Such as "8(x2),4", for three machines.
+    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", found["SLURM_STEP_TASKS_PER_NODE"])
+    counts = [tasks for tasks, times in runs for _ in range(int(times or 1))]
+    found.update(RANK=found["SLURM_PROCID"], WORLD_SIZE=found["SLURM_STEP_NUM_TASKS"])
+    found.update(LOCAL_RANK=found["SLURM_LOCALID"], LOCAL_WORLD_SIZE=counts[int(found["SLURM_NODEID"])])
+    if "MASTER_ADDR" not in found:
+        command = ["scontrol", "show", "hostnames", found["SLURM_STEP_NODELIST"]]
+        found["MASTER_ADDR"] = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()[0]
+    found.setdefault(
+        "MASTER_PORT", str(20_000 + (100 * int(found["SLURM_JOB_ID"]) + int(found["SLURM_STEP_ID"])) % 9973)
+    )
+
+
 @contextmanager
 def _placed(place: _Place) -> Iterator[None]:
     global _place
@@ -96,11 +116,17 @@ def joined() -> Iterator[None]:
         return
     import torch
     from torch import distributed
+    from torch.distributed.rendezvous import rendezvous
 
     local = int(os.environ.get("LOCAL_RANK", "0")), int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
     if not distributed.is_initialized():
         gpus = torch.cuda.device_count()
-        distributed.init_process_group("cpu:gloo,cuda:nccl" if gpus else "gloo", timeout=_STEP_PATIENCE)
+        backend = "cpu:gloo,cuda:nccl" if gpus and distributed.is_nccl_available() else "gloo"  # Windows has no NCCL
+        store, own, size = next(rendezvous("env://", timeout=_STEP_PATIENCE))
+        # torchrun's store outlives a restart, with the addresses of the ranks that died.
+        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+        store = distributed.PrefixStore(attempt, store)  # type: ignore[attr-defined]
+        distributed.init_process_group(backend, store=store, rank=own, world_size=size, timeout=_STEP_PATIENCE)
         if gpus:
             torch.cuda.set_device(local[0] % gpus)
     try:

@@ -39,6 +39,7 @@ class Design(Settings):
     lengths: tuple[Annotated[float, Field(gt=0, le=1)], ...] = ()  # a run of its own for each share of the full length
     seeds: tuple[Natural, ...] = Field(default=(0,), min_length=1)
     scores: tuple[Score, ...] = Field(default=(Score(),), min_length=1)
+    baseline: str | None = None  # the row that the others are compared with; by default, the first
     against: str | None = None  # draw lines against "minutes", "epochs" or a key of the grid, and not bars
 
 

@@ -10,12 +10,14 @@ from matplotlib.figure import Figure
 
 from tercet.runtime.outputs import Output
 from tercet.runtime.storage import csv_text, markdown_text
+from tercet.studies.comparing import paired_difference
 from tercet.studies.design import Cell, Design
 
 Line = dict[str, Any]
+type Finished = tuple[Cell, list[dict[str, Any]]]  # with a record for each of its runs
 
 
-def line_of(cell: Cell, runs: Sequence[dict[str, Any]]) -> Line:
+def line_of(cell: Cell, runs: Sequence[dict[str, Any]], baseline: Finished | None) -> Line:
     """Each score's mean over the seeds. Its spread is their standard deviation; one seed has an interval instead."""
     done = [run for run in runs if "failure" not in run]
     scores = {}
@@ -26,12 +28,28 @@ def line_of(cell: Cell, runs: Sequence[dict[str, Any]]) -> Line:
             "spread": statistics.stdev(values) if len(values) > 1 else None,
             "interval": done[0]["scores"][name]["interval"] if len(values) == 1 else None,
             "values": values,
+            "difference": baseline and _difference(name, done, baseline[1]),
         }
     lengths = {
         key: statistics.mean(run[key] for run in done) if done else None for key in ("steps", "epochs", "minutes")
     }
     failures = [run["failure"] for run in runs if "failure" in run]
-    return {"row": cell.row, "point": cell.point, "seeds": len(done), **lengths, "scores": scores, "failures": failures}
+    return {
+        "row": cell.row,
+        "point": cell.point,
+        "seeds": len(done),
+        **lengths,
+        "scores": scores,
+        "failures": failures,
+    } | {"baseline": baseline and baseline[0].row}
+
+
+def _difference(name: str, runs: Sequence[dict[str, Any]], others: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
+    own, theirs = (
+        {run["seed"]: answers for run in side if (answers := run.get("scores", {}).get(name, {}).get("answers"))}
+        for side in (runs, others)
+    )
+    return paired_difference([(own[seed], theirs[seed]) for seed in own if seed in theirs])
 
 
 def _names(lines: Sequence[Line]) -> list[str]:
@@ -41,9 +59,15 @@ def _names(lines: Sequence[Line]) -> list[str]:
 def _shown(score: dict[str, Any] | None) -> str:
     if score is None:
         return ""
+    text = f"{score['mean']:.1f}"
     if score["spread"] is not None:
-        return f"{score['mean']:.1f} ± {score['spread']:.1f}"
-    return f"{score['mean']:.1f}" + (" ({:.0f} to {:.0f})".format(*score["interval"]) if score["interval"] else "")
+        text += f" ± {score['spread']:.1f}"
+    elif score["interval"]:
+        text += " ({:.0f} to {:.0f})".format(*score["interval"])
+    if gain := score["difference"]:
+        reach = "{:+.1f} to {:+.1f}".format(*gain["interval"]) if gain["interval"] else "needs more seeds"
+        text += f"; {gain['outcome']}: {gain['mean']:+.1f} ({reach})"
+    return text
 
 
 def markdown(lines: Sequence[Line]) -> str:
@@ -65,6 +89,12 @@ def _flat(line: Line) -> dict[str, object]:
     for name, score in line["scores"].items():
         low, high = score["interval"] or (None, None)
         row |= {name: score["mean"], f"{name} spread": score["spread"], f"{name} low": low, f"{name} high": high}
+        if gain := score["difference"]:
+            figures = [gain["mean"], *(gain["interval"] or (None, None)), gain["outcome"]]
+            row |= {
+                f"{name} {part}": x
+                for part, x in zip(("gain", "gain low", "gain high", "outcome"), figures, strict=True)
+            }
     return row | {"failures": " ".join(line["failures"])}
 
 
@@ -115,6 +145,8 @@ def write_results(folder: Path, design: Design, lines: Sequence[Line], scored_on
     note = (
         f"Percentages on {scored_on}: the mean ± the standard deviation over seeds, or one seed with its 95% interval."
     )
+    if baseline := next((line["baseline"] for line in lines if line["baseline"]), None):
+        note += f" Then the paired difference from {markdown_text(baseline)}, and its interval over seeds and sources."
     page, table, picture = result_files(folder)
     page.write_text("\n\n".join(filter(None, [design.about, note, markdown(lines), *map(markdown_text, warnings)])))
     table.write_text(csv_text([_flat(line) for line in lines]))

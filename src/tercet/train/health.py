@@ -26,7 +26,8 @@ def effective_rank(z: Tensor) -> float:
     """How many directions [B, D] really uses: the exponential of its singular values' entropy."""
     if not z.isfinite().all():
         return math.nan
-    z = z.double() - z.double().mean(0)
+    z = z.cpu().double()
+    z = z - z.mean(0)
     values = torch.linalg.eigvalsh(z @ z.T if len(z) < z.shape[1] else z.T @ z).clamp(min=0).sqrt()
     return math.exp(torch.special.entr(values / values.sum()).sum()) if values.sum() > 0 else 0.0
 

@@ -1,5 +1,6 @@
 """The one way that anything is trained: plan or resume a run, fit it, and write down its result."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,8 @@ from tercet.runs.folder import Plan, RunFolder
 from tercet.runs.model_file import Model
 from tercet.runtime import ranks
 from tercet.runtime.console import say
-from tercet.train.loop import fit
+from tercet.runtime.identity import provenance
+from tercet.train.loop import Callback, Watchers, fit
 from tercet.train.prefetch import Feed
 from tercet.train.resuming import carry_on
 from tercet.train.sizing import steps_per_epoch
@@ -23,6 +25,7 @@ class Job:
     roots: dict[str, Path]  # where its datasets are now
     device: torch.device
     workers: int | None
+    callback: Callback | None = None
 
     def plan(self) -> Plan:
         """That of a new run."""
@@ -35,6 +38,10 @@ class Job:
     def prepare(self, plan: Plan) -> tuple[Model, Feed]:
         """The model before its first step, and its batches."""
         raise NotImplementedError
+
+    def scores(self, plan: Plan, model: Model) -> dict[str, float]:
+        """On held-out files, in the middle of training."""
+        return {}
 
     def finish(self, plan: Plan, model: Model, last: dict[str, float]) -> dict[str, Any]:
         """What to add to the result. `last` is the last logged row."""
@@ -57,8 +64,10 @@ def run_job(job: Job, run: RunFolder, stored: Plan | None) -> tuple[dict[str, An
     recipe, train = plan.recipe, plan.recipe.train
     where = job.device if ranks.count() == 1 else f"{ranks.count()} ranks of {job.device.type}"
     say(f"{recipe.name}, {recipe.size}: {train.steps} steps of {train.batch_size} on {where} in {train.precision}.")
-    last = fit(model, feed, steps_per_epoch(recipe, len(plan.items)), run, job.device)
+    watchers = Watchers(partial(job.scores, plan, model), job.callback)
+    last = fit(model, feed, steps_per_epoch(recipe, len(plan.items)), run, job.device, watchers)
 
     result = {"steps": train.steps, "seconds": last["seconds"], "loss": last["loss"]} | job.finish(plan, model, last)
+    result |= provenance(plan.requested)
     run.write_result(result)
     return result, True

@@ -4,7 +4,9 @@ import functools
 import math
 import signal
 import time
+from collections.abc import Callable
 from contextlib import closing
+from typing import NamedTuple
 
 import torch
 
@@ -14,7 +16,7 @@ from tercet.runs.folder import RunFolder
 from tercet.runs.model_file import Model
 from tercet.runtime import ranks
 from tercet.runtime.console import progress, say
-from tercet.runtime.hardware import explaining_memory_errors
+from tercet.runtime.hardware import explaining_memory_errors, keeping_random_state
 from tercet.runtime.signals import deferring_signals
 from tercet.train.checkpoint import load_checkpoint, save_checkpoint
 from tercet.train.health import Health
@@ -27,7 +29,17 @@ _LESS_MEMORY = "Start a new run with a lower --batch-size, or split each batch w
 _MOST_SKIPPED = 5  # steps in a row; more are no bad batch, but a run that has diverged
 
 
-def fit(model: Model, feed: Feed, steps_per_epoch: float, run: RunFolder, device: torch.device) -> dict[str, float]:
+type Callback = Callable[[dict[str, float]], object]
+
+
+class Watchers(NamedTuple):
+    scores: Callable[[], dict[str, float]]  # for `train.score_every`
+    callback: Callback | None  # which the first rank gives each logged row
+
+
+def fit(
+    model: Model, feed: Feed, steps_per_epoch: float, run: RunFolder, device: torch.device, watchers: Watchers
+) -> dict[str, float]:
     """Train to the recipe's last step, from the run's checkpoint if it has one. Returns the last logged row."""
     train = model.recipe.train
     assert train.steps and train.batch_size
@@ -42,14 +54,16 @@ def fit(model: Model, feed: Feed, steps_per_epoch: float, run: RunFolder, device
         row = state["row"]
         say(f"Resuming from step {row['step']}.")
     first = saved = int(row["step"])
+    stages = model.recipe.optimiser.cycles if getattr(model.recipe.method, "in_sequence", False) else 0
+    stage_length = stages and math.ceil(train.steps / stages)
     with (
         deferring_signals() as received,
-        closing(Journal(run.path, first)) as journal,
+        closing(Journal(run.path, first, model.recipe)) as journal,
         closing(feed.batches(first)) as batches,
         progress("Training", train.steps, first) as bar,
         explaining_memory_errors(_LESS_MEMORY),
         stepper.running(),
-        torch.random.fork_rng([device] if device.type == "cuda" else []),
+        keeping_random_state(device),
     ):
         logged_at = saved_at = time.perf_counter()
         waited, skipped = feed.waited, 0
@@ -58,7 +72,10 @@ def fit(model: Model, feed: Feed, steps_per_epoch: float, run: RunFolder, device
             bar.advance()
             stopping, due = ranks.either(bool(received), time.perf_counter() - saved_at >= train.save_every)
             saving = stopping or due or step == train.steps
-            if not (saving or step == first + 1 or step % train.log_every == 0):
+            scoring = train.score_every and (step % train.score_every == 0 or step == train.steps)
+            if stage_length and (step % stage_length == 0 or step == train.steps):
+                run.save_stage(model, math.ceil(step / stage_length))
+            if not (saving or scoring or step == first + 1 or step % train.log_every == 0):
                 continue
             losses = {name: ranks.mean(value).item() for name, value in {"loss": output.loss, **output.terms}.items()}
             if (now_skipped := int(stepper.skipped)) > skipped:
@@ -79,8 +96,13 @@ def fit(model: Model, feed: Feed, steps_per_epoch: float, run: RunFolder, device
             weights = model.method.state_dict()
             try:
                 stuck = stepper.skipped_in_a_row >= min(_MOST_SKIPPED, -(-train.steps // 2))
-                finite = not stuck and (not saving or all(w.isfinite().all() for w in weights.values()))
+                finite = not stuck and (
+                    not saving or bool(torch.stack([w.isfinite().all() for w in weights.values()]).all())
+                )
                 health.check(row, output.embeddings, finite)
+                if scoring:
+                    row |= {f"score/{name}": value for name, value in watchers.scores().items()}
+                    logged_at = time.perf_counter()  # which is no part of the steps' time
             except TrainingError as error:
                 kept = f"The checkpoint of step {saved} is kept." if saved else "No checkpoint had been saved yet."
                 raise TrainingError(f"{error} {kept}") from None
@@ -91,6 +113,8 @@ def fit(model: Model, feed: Feed, steps_per_epoch: float, run: RunFolder, device
                 ranks.first(functools.partial(save_checkpoint, run.path, state))
                 run.save_model(model)
                 saved, saved_at = step, time.perf_counter()
+            if watchers.callback and ranks.rank() == 0:
+                watchers.callback(dict(row))
             if stopping:
                 say(f"Stopped, and saved up to step {saved}. Run the same command again to resume.")
                 received.append(signal.SIGTERM)  # for a rank that was not sent one itself

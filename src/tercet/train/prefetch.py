@@ -36,4 +36,4 @@ class _Ahead:
 
 
 def overlapped(feed: Feed, device: torch.device) -> Feed:
-    return _Ahead(feed) if device.type == "cuda" or torch.get_num_threads() > 1 else feed
+    return _Ahead(feed) if device.type == "cuda" or (device.type == "cpu" and torch.get_num_threads() > 1) else feed

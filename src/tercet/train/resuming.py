@@ -11,11 +11,13 @@ from tercet.recipes.loading import differences
 from tercet.recipes.settings import Recipe
 from tercet.runs.folder import Plan, RunFolder
 from tercet.runtime.console import say
+from tercet.runtime.identity import code_identity
 from tercet.train.sizing import count_steps
 
 _LENGTH = {"train.steps", "train.epochs", "train.minutes", "train.step_range"}
 # These change no step. The last three only chose the files, or say how the finished model is to read one.
-_HARMLESS = {"name", "train.log_every", "train.save_every", "train.deduplicate", "picture.framing", "picture.stride"}
+_PACES = {"log_every", "score_every", "save_every"}
+_HARMLESS = {"name", *(f"train.{key}" for key in _PACES), "train.deduplicate", "picture.framing", "picture.stride"}
 
 
 def carry_on(run: RunFolder, plan: Plan, requested: Recipe, roots: dict[str, Path], workers: int | None) -> Plan:
@@ -25,8 +27,10 @@ def carry_on(run: RunFolder, plan: Plan, requested: Recipe, roots: dict[str, Pat
     changes = {key: pair for key, pair in differences(plan.requested, requested).items() if key in chosen}
     if others := [key for key in changes if key not in _LENGTH | _HARMLESS]:
         _refuse(run, {key: (chosen[key][0], changes[key][1]) for key in others})
+    if plan.code not in ("", code_identity(plan.requested)):
+        say("The code has changed since this run began. For a run by this code alone, give --out a new folder.")
     plan = _with_files_as_they_are(run, plan, roots, workers)
-    recipe = plan.recipe.with_training(log_every=requested.train.log_every, save_every=requested.train.save_every)
+    recipe = plan.recipe.with_training(**requested.train.model_dump(include=_PACES))
     if _LENGTH & set(changes):
         length = {key: getattr(requested.train, key) for key in (name.removeprefix("train.") for name in _LENGTH)}
         done, result = recipe.train.steps or 0, run.read_result(plan)

@@ -1,9 +1,11 @@
 """One optimiser step."""
 
+import copy
 import itertools
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +18,7 @@ from tercet.models.safeguards import widen_narrow_maps
 from tercet.models.sharing import SharedNorms
 from tercet.recipes.settings import Recipe
 from tercet.runtime import ranks
-from tercet.runtime.hardware import autocast, reusing_memory
+from tercet.runtime.hardware import autocast, choosing_kernels, reusing_memory, seed_device
 from tercet.train.optimiser import Optimiser
 from tercet.train.prefetch import Feed, overlapped
 
@@ -34,16 +36,25 @@ class Stepper:
         self.rate = 0.0
         self.skipped = self.skipped_in_a_row = torch.zeros((), device=device)  # steps with a NaN
         self._forward: nn.Module = method
-        if ranks.count() > 1:  # buffers stay equal by themselves, since batch norm is synchronised
-            self._forward = DistributedDataParallel(
-                method, process_group=ranks.group(), forward_sync_buffers=False, find_unused_parameters=True
-            )
+        self._trial = copy.deepcopy(method) if ranks.count() > 1 else None
+
+    def _share(self, trial: Method, batch: Batch) -> None:
+        """Looking for unused weights at every step waits for the device, so a copy shows once if there are any."""
+        with autocast(self._device, self._recipe.train.precision), SharedNorms():
+            loss = trial(batch).loss
+        loss.backward()
+        skips = trial.skips_weights or any(w.requires_grad and w.grad is None for w in trial.parameters())
+        # Buffers stay equal by themselves, since batch norm is synchronised.
+        options: dict[str, Any] = {"forward_sync_buffers": False, "find_unused_parameters": ranks.either(skips)[0]}
+        self._forward = DistributedDataParallel(self.method, process_group=ranks.group(), **options)
 
     @contextmanager
     def running(self) -> Iterator[None]:
         """Around a series of steps. Compiling ends with it, since any other use has shapes of its own."""
         with ExitStack() as stack:
             stack.enter_context(reusing_memory(self._device))
+            if self._recipe.method.kind != "detect":  # whose pictures differ in size
+                stack.enter_context(choosing_kernels())
             is_light = sum(weight.numel() for weight in self.method.parameters()) < _LIGHT
             if self._device.type == "cpu" and is_light and self.method.has_a_loader:
                 stack.callback(torch.set_num_threads, threads := torch.get_num_threads())
@@ -73,11 +84,12 @@ class Stepper:
     def __call__(self, batches: Iterator[Batch], clock: Clock) -> Output:
         """The loss and its terms, averaged over the batch's parts, and the last part's embeddings."""
         train = self._recipe.train
+        if self._trial is not None:
+            batches = itertools.chain([first := next(batches)], batches)
+            self._share(self._trial, first)
+            self._trial = None
         # Dropout then depends on the step alone, and a checkpoint needs no generator's state.
-        cuda = self._device.type == "cuda"
-        index = torch.cuda.current_device() if cuda and self._device.index is None else self._device.index
-        generator = torch.cuda.default_generators[index] if cuda else torch.default_generator
-        generator.manual_seed(hash((self._recipe.seed, clock.step, ranks.rank())) % 2**32)
+        seed_device(self._device, hash((self._recipe.seed, clock.step, ranks.rank())) % 2**32)
         self.method.before_step(clock)
         sums: dict[str, Tensor] = {}
         before = self._statistics()

@@ -12,6 +12,8 @@ const state = {
   cards: [],
   count: PAGE,
   chosen: null, // the card in the pane
+  row: null, // the row that was last picked, which the pane may not show yet
+  isMarking: false,
   bins: [],
   largestUpload: 0,
 };
@@ -43,7 +45,7 @@ async function request(url, options) {
 
 function search() {
   const given = key => state.examples.filter(example => key in example).map(example => example[key]);
-  return {modality: $("modality").value, label: $("label").value, words: state.words, rows: given("row"), dropped: given("dropped")};
+  return {modality: $("modality").value, label: $("label").value, words: state.words, rows: given("row"), dropped: given("dropped"), order: $("order").value};
 }
 
 const post = (path, fields) => request(address(path), {method: "POST", body: JSON.stringify({search: search(), ...fields})});
@@ -62,7 +64,7 @@ function job(waiting, work) {
     complain(null);
     $("status").textContent = waiting;
     document.body.ariaBusy = true;
-    $("status").textContent = (await work().catch(complain)) ?? "";
+    $("status").textContent = (await work().catch(complain)) || "";
     document.body.ariaBusy = false;
   });
 }
@@ -80,14 +82,14 @@ function cardButton(card) {
   const button = element("button", {className: "card", title: card.path}, picture, verdict(card), ` ${times(card)}`, name);
   Object.assign(button.dataset, {row: card.row, mark: card.mark});
   button.ariaCurrent = card.row === state.chosen?.row;
-  button.onclick = () => job("", () => show(card.row));
+  button.onclick = button.onfocus = () => pick(card.row);
   return button;
 }
 
 function drawCards() {
   const hadFocus = $("cards").contains(document.activeElement);
   $("cards").replaceChildren(...state.cards.map(cardButton));
-  if (hadFocus) $("cards").querySelector("[aria-current=true]")?.focus();
+  if (hadFocus && state.row === state.chosen?.row) $("cards").querySelector("[aria-current=true]")?.focus();
 }
 
 function drawSearch() {
@@ -107,11 +109,11 @@ function about(found) {
   if ($("order").value === "marked") return found.cards.length ? "The latest first." : "This label has no marks yet.";
   if (!found.ranked_by) return "A random sample. Search by words or a file, or pick one and ask for more like it.";
   if (!found.cards.length) return "Everything that was found has a mark.";
-  return found.ranked_by === "marks" ? "Learned from your marks. A score is the chance of a yes." : "By likeness. Mark a yes, and it starts to learn.";
+  return found.ranked_by === "marks" ? "Learned from your marks. A score is the chance of a yes." : "By likeness to the search.";
 }
 
 async function rank() {
-  const found = await ask("results", {order: $("order").value, count: state.count});
+  const found = await ask("results", {count: state.count});
   state.labels = found.labels;
   state.cards = found.cards;
   $("about").textContent = about(found);
@@ -126,16 +128,18 @@ async function showFirst() {
   $("cards").firstElementChild.focus();
 }
 
-// A new search is for a new label, unless one has been typed that has no marks yet.
+// The words name the label, unless it has been typed or has marks.
 async function startOver(words, examples) {
   const label = $("label").value;
-  if (!label || label === state.words || $("counts").textContent) $("label").value = words.replace(/[;|]/g, ",").slice(0, 200);
+  const hasMarks = Boolean($("counts").textContent);
+  if (!label || (label === state.words && !hasMarks)) $("label").value = words.replace(/[;|]/g, ",").slice(0, 200);
   Object.assign(state, {words, examples, count: PAGE});
   $("words").value = words;
-  $("order").value = "best";
+  $("order").value = "likeness";
   document.querySelector(".tabs button").click();
   await rank();
   await showFirst();
+  return hasMarks ? `Marks still go to "${label}". For something else, type another label.` : "";
 }
 
 async function searchByFiles(files) {
@@ -145,12 +149,19 @@ async function searchByFiles(files) {
     const response = await request(address(`dropped/${$("modality").value}`, {name: file.name}), {method: "POST", body: file});
     examples.push({name: file.name, dropped: await response.json()});
   }
-  if (examples.length) await startOver("", examples);
+  return examples.length ? startOver("", examples) : "";
 }
 
 // The pane
 
+function pick(row) {
+  if (row === state.row) return;
+  state.row = row;
+  job("", async () => row === state.row && show(row));
+}
+
 async function show(row) {
+  state.row = row;
   const isNew = row !== state.chosen?.row;
   const {card, bins, here, length} = await ask("timeline", {row});
   Object.assign(state, {chosen: card, bins});
@@ -184,7 +195,7 @@ async function load(card) {
     $("picture").src = mediaOf(card.row, "picture");
     return;
   }
-  clip.poster = mediaOf(card.row, "thumbnail");
+  clip.poster = card.modality === "video" ? mediaOf(card.row, "thumbnail") : "data:,";
   $("spectrogram").src = mediaOf(card.row, "spectrogram");
   // As a blob, since some browsers play from a server only if it answers for ranges of bytes.
   const blob = await request(mediaOf(card.row, "clip"), {signal}).then(response => response.blob(), error => {
@@ -202,16 +213,14 @@ function moveNeedle() {
 
 // Marking
 
-// `card` was in the pane when the key was pressed. A second press must not mark one that nobody has seen yet.
-async function mark(card, present) {
-  if (!card) return "Pick a result first.";
+async function mark(row, present) {
+  if (row === null) return "Pick a result first.";
   if (!$("label").value.trim()) {
     $("label").focus();
     throw new Error("Name the label first, and press Enter.");
   }
-  const {row} = card;
   const isFirstYes = present && !/^[1-9]/.test($("counts").textContent);
-  await ask("mark", {row, present});
+  if (!(await ask("mark", {row, present}))) return "That changes nothing.";
   const place = state.cards.findIndex(other => other.row === row);
   if (place < 0 || $("results").hidden || $("order").value === "marked") {
     await rank();
@@ -256,14 +265,15 @@ async function drawMap() {
   map.style.setProperty("--lines", lines);
   const note = element("p", {className: "note"}, `${points.length} rows. Those that the model finds alike lie close together.`);
   $("map").replaceChildren(element("div", {className: "key"}, ...key), map, note);
-  wireMap($("map"), point => job("", () => show(Number(point.dataset.row))));
+  wireMap($("map"), point => pick(Number(point.dataset.row)));
+  map.addEventListener("focusin", event => event.target.click());
 }
 
 async function drawFiles() {
   const {count, files} = await ask("files", {part: $("part").value});
   $("listed").textContent = count > files.length ? `The first ${files.length} of ${count} files.` : `${count || "No"} ${count === 1 ? "file" : "files"}.`;
   $("list").replaceChildren(...files.map(file =>
-    element("button", {onclick: () => job("", () => show(file.row))}, file.path, file.end ? ` (${clock(file.end)})` : "")));
+    element("button", {onclick: () => pick(file.row), onfocus: () => pick(file.row)}, file.path, file.end ? ` (${clock(file.end)})` : "")));
 }
 
 async function download() {
@@ -277,7 +287,7 @@ async function download() {
 
 function reset(modality) {
   $("modality").value = modality;
-  Object.assign(state, {words: "", examples: [], chosen: null, count: PAGE});
+  Object.assign(state, {words: "", examples: [], chosen: null, row: null, count: PAGE});
   $("words").value = "";
   $("clip").pause();
   $("pane").hidden = true;
@@ -285,9 +295,12 @@ function reset(modality) {
   document.querySelector(".tabs button").click();
 }
 
+// A second key must not mark a result that nobody has seen yet.
 function answer(present) {
-  const card = state.chosen;
-  job("Learning…", () => mark(card, present));
+  const {row} = state;
+  if (state.isMarking) return;
+  state.isMarking = true;
+  job("Learning…", () => mark(row, present).finally(() => { state.isMarking = false; }));
 }
 
 const ACTIONS = {
@@ -297,7 +310,7 @@ const ACTIONS = {
   u: () => job("Undoing…", undo),
   s: () => job("Searching…", async () => {
     const card = state.chosen;
-    if (card) await startOver("", [{name: `${card.path.split("/").at(-1)} ${times(card)}`, row: card.row}]);
+    if (card) return startOver("", [{name: `${card.path.split("/").at(-1)} ${times(card)}`, row: card.row}]);
   }),
   "/": () => $("words").select(),
   " ": () => ($("clip").paused ? play($("clip")) : $("clip").pause()),
@@ -317,7 +330,6 @@ document.addEventListener("keydown", event => {
     const from = target.closest(".card") ?? $("cards").querySelector("[aria-current=true]");
     const next = from ? towards(from, event.key, $("cards").children) : $("cards").firstElementChild;
     next?.focus();
-    next?.click();
   }
 });
 
@@ -353,7 +365,7 @@ $("label").onchange = relabel;
 $("label").onkeydown = event => {
   if (event.key === "Enter") $("label").blur();
 };
-$("order").onchange = () => job("Ranking…", () => rank().then(showFirst));
+$("order").onchange = () => job("Ranking…", rank);
 $("more").onclick = () => job("Ranking…", () => {
   state.count += PAGE;
   return rank();
@@ -364,10 +376,7 @@ $("modality").onchange = () => job("Ranking…", () => {
   return rank();
 });
 $("part").oninput = () => job("", drawFiles);
-$("scrub").onchange = () => {
-  const {row} = state.bins[$("scrub").value];
-  job("", () => show(row));
-};
+$("scrub").onchange = () => pick(state.bins[$("scrub").value].row);
 $("download").onclick = () => job("Exporting…", download);
 $("clip").onplay = moveNeedle;
 $("clip").onloadedmetadata = () => $("clip").classList.toggle("bare", !$("clip").videoWidth);

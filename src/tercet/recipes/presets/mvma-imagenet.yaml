@@ -1,6 +1,6 @@
-# MVMA's ResNet-50 run, with the paper's batch. Split it over passes with train.accumulate.
+# MVMA's ResNet-50 run, with the paper's batch. Batch norm spans all of it, so it takes several GPUs.
 base: mvma
 size: paper
 sizes:
   paper:
-    train: {batch_size: 2048, accumulate: 16, epochs: 100}
+    train: {batch_size: 2048, epochs: 100}

@@ -4,3 +4,4 @@ size: paper
 sizes:
   paper:
     picture: {width: 128, local: {count: 3}}
+    train: {batch_size: 2048}

@@ -3,15 +3,16 @@ about: >-
   Sound: volume jitter (VJ), masks (M), time warp (TW) and crop (RC).
 recipe: crisscross
 rows:
-  base: {set: {sound: null, pipelines.crisscross: {grey: null, blur: null, cutout: null}}}
-  GS: {set: {sound: null, pipelines.crisscross: {blur: null, cutout: null}}}
-  GS-C: {set: {sound: null, pipelines.crisscross: {blur: null}}}
-  GS-GB: {set: {sound: null, pipelines.crisscross: {cutout: null}}}
-  GS-GB-C: {set: {sound: null}}
-  VJ: {set: {picture: null, sound.augment: {crop: null, frequency_masks: {count: 0}, time_masks: {count: 0}}}}
-  VJ-M: {set: {picture: null, sound.augment: {crop: null}}}
-  VJ-M-TW: {set: {picture: null, sound.augment: {crop: null, warp: 20}}}
-  VJ-M-RC: {set: {picture: null}}
+  base: {recipe: crisscross-picture, set: {pipelines.crisscross: {grey: null, blur: null, cutout: null}}}
+  GS: {recipe: crisscross-picture, set: {pipelines.crisscross: {blur: null, cutout: null}}}
+  GS-C: {recipe: crisscross-picture, set: {pipelines.crisscross: {blur: null}}}
+  GS-GB: {recipe: crisscross-picture, set: {pipelines.crisscross: {cutout: null}}}
+  GS-GB-C: {recipe: crisscross-picture}
+  VJ: {recipe: crisscross-sound, set: {sound.augment: {crop: null, frequency_masks: {count: 0}, time_masks: {count: 0}}}}
+  VJ-M: {recipe: crisscross-sound, set: {sound.augment: {crop: null}}}
+  VJ-M-TW: {recipe: crisscross-sound, set: {sound.augment: {crop: null, warp: 20}}}
+  VJ-M-RC: {recipe: crisscross-sound}
   GS-C + VJ-M-RC: {set: {pipelines.crisscross: {blur: null}}}
   GS-GB + VJ-M-RC: {set: {pipelines.crisscross: {cutout: null}}}
   GS-GB-C + VJ-M-RC:
+scores: [{protocol: svm}]

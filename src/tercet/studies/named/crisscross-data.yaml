@@ -2,3 +2,4 @@ about: "CrissCross's Figure 5: accuracy against the share of the sources that is
 recipe: crisscross
 grid: {train.share: [0.125, 0.25, 0.5, 1]}
 against: train.share
+scores: [{protocol: svm}]

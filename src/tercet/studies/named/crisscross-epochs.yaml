@@ -2,3 +2,4 @@ about: "CrissCross's accuracy against epochs. Each length is a run of its own, w
 recipe: crisscross
 lengths: [0.125, 0.25, 0.5, 1]
 against: epochs
+scores: [{protocol: svm}]

@@ -1,5 +1,6 @@
 about: "MUFI's ablation ladder, as the linear accuracy on each facet and their mean."
 recipe: mufi
+baseline: with attention (MUFI)
 rows:
   only: {recipe: mufi-single, for_each_facet: true}
   in sequence: {recipe: mufi-sequence}

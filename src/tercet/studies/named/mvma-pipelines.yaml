@@ -1,4 +1,4 @@
-about: "MVMA's mixes of augmentation pipelines."
+about: "MVMA's mixes of augmentation pipelines, without local crops and with them."
 recipe: mvma
 rows:
   simclr: {set: {picture.augment: [simclr]}}
@@ -8,3 +8,4 @@ rows:
   simclr + rand + auto: {set: {picture.augment: [simclr, rand, auto]}}
   simclr + rand + fast: {set: {picture.augment: [simclr, rand, fast]}}
   all four: {set: {picture.augment: [simclr, rand, auto, fast]}}
+grid: {picture.local.count: [0, 4]}
