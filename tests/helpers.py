@@ -15,7 +15,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from tercet import TercetError
+from tercet.errors import UnavailableError
 
 SHARED = Path(__file__).parents[2] / "shared"
 DATA = SHARED / "data"
@@ -38,9 +38,7 @@ def from_hub(load):
     """Skips the test where the model cannot be fetched."""
     try:
         return load()
-    except TercetError as error:
-        if "Cannot get" not in str(error):
-            raise
+    except UnavailableError as error:
         pytest.skip(str(error))
 
 

@@ -19,7 +19,7 @@ def test_every_command_is_a_function_with_the_same_arguments(name):
     function = getattr(tercet, "import_weights" if name == "import" else name.replace("-", "_"))
     parameters = inspect.signature(function).parameters
     options = {option.name: option for option in COMMANDS[name].params}
-    assert options.pop("as_json") and set(options) == set(parameters)
+    assert options.pop("as_json") and set(options) == set(parameters) - {"callback", "ready"}  # which are functions
     assert all(
         option.default in (None, parameters[key].default) for key, option in options.items() if not option.required
     )

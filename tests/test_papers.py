@@ -1,9 +1,11 @@
 """Values and schedules that the papers state, each against a figure that is written out here."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
-from helpers import CPU, counting_frames, ffmpeg, needs_ffmpeg, write_media
+from helpers import CPU, FACETED, counting_frames, ffmpeg, needs_ffmpeg, small_mufi, write_media
 from safetensors.torch import load_file
 
 import tercet
@@ -15,11 +17,12 @@ from tercet.loading.views import random_shot
 from tercet.media.info import Info
 from tercet.methods import build_method
 from tercet.methods.base import Clock
+from tercet.methods.mufi import Mufi
 from tercet.recipes.evaluation import load_evaluation
 from tercet.recipes.loading import load_recipe
 from tercet.studies.design import cells_of, load_design
 from tercet.train.checkpoint import load_checkpoint
-from tercet.train.optimiser import Optimiser
+from tercet.train.optimiser import Optimiser, learning_rate
 
 
 def rows_of(study):
@@ -117,3 +120,34 @@ def test_dinos_schedules():
         found[step] = float(method._temperature), max(group["weight_decay"] for group in optimiser.inner.param_groups)
     assert [found[step][0] for step in (0, 150, 300, 500)] == pytest.approx([0.04, 0.055, 0.07, 0.07])
     assert [found[step][1] for step in (0, 500)] == pytest.approx([0.04, 0.22])
+
+
+def test_a_trained_teacher_knows_another_facets_clips(language, tmp_path, monkeypatch):
+    """Both facets have dark and light clips, so each one's teacher should give the other's their own label."""
+    for facet, (name, level), number in itertools.product("ab", (("dark", 20), ("light", 180)), range(3)):
+        frames = np.random.default_rng([ord(facet), number]).integers(50, size=(10, 48, 48, 3)) + level
+        write_media(tmp_path / facet / name / f"{number}.mp4", frames.astype(np.uint8))
+    forward, batches = Mufi.forward, []
+    monkeypatch.setattr(Mufi, "forward", lambda self, batch: batches.append(batch) or forward(self, batch))
+    settings = small_mufi(language, **{"train.hold_out": 0, "optimiser.lr": 2e-3, "picture.size": 32})
+    facets = {name: tmp_path / name for name in "ab"}
+    tercet.pretrain(out=tmp_path / "run", recipe="mufi", facet=facets, steps=60, set=settings, **FACETED)
+    taught, own = batches[-1]["taught"], batches[-1]["labels"]
+    assert (taught * own.roll(2, 1)).sum(1).min() > 0.8
+
+
+@pytest.mark.parametrize(
+    ("preset", "frames", "batch", "rate", "drops", "gamma"),
+    [
+        ("ucf101-8", 8, 64, 5e-4, [6, 10, 14], 0.3),
+        ("hmdb51-8", 8, 64, 5e-4, [6, 10, 14], 0.1),
+        ("ucf101-32", 32, 32, 7e-5, [8, 12, 16], 0.3),
+        ("hmdb51-32", 32, 32, 1e-4, [8, 12, 16], 0.3),
+    ],
+)
+def test_crisscrosss_table_s11(preset, frames, batch, rate, drops, gamma):
+    settings = load_evaluation("finetune", f"crisscross-{preset}", [])
+    picture = settings.applied_to(load_recipe("crisscross", "paper")).picture
+    assert (picture.shape, settings.train.batch_size, settings.train.epochs) == ((3, frames, 224, 224), batch, 20)
+    rates = [learning_rate(settings.optimiser, Clock(epoch, 20, 1)) for epoch in range(2, 20)]
+    assert rates == pytest.approx([rate * gamma ** sum(epoch >= drop for drop in drops) for epoch in range(2, 20)])

@@ -24,6 +24,7 @@ from tercet.augment import tone as tones
 from tercet.augment.pictures import PicturePipeline
 from tercet.augment.stages import Stage, run
 from tercet.cli import text
+from tercet.evaluation import policy_search
 from tercet.recipes import steps
 from tercet.recipes.loading import load_recipe
 from tercet.recipes.settings import Picture
@@ -179,12 +180,24 @@ def test_any_json_is_read_or_refused_but_never_crashes(tmp_path):
     check()
 
 
-def test_the_search_keeps_policies_that_spare_what_tells_classes_apart(pictures, tmp_path):
-    result = tercet.find_policy(
-        pictures, tmp_path / "p.json", size="tiny", folds=1, trials=12, keep=2, set=["train.steps=30"]
-    )
-    assert len(with_policy(tmp_path / "p.json").pipelines["fast"]["fast_auto_augment"].policy) == 10
-    assert result["losses"][0]["kept"] < result["losses"][0]["tried"] and "10 sub-policies" in text.policy(result)
+def test_the_search_keeps_policies_that_spare_what_tells_classes_apart(tmp_path, monkeypatch):
+    """Inverting a picture gives it the other class. Ten candidates of twelve begin so."""
+    pictures, propose = tmp_path / "data", policy_search._propose
+    for name, level in (("dark", 0), ("light", 156)):
+        (pictures / name).mkdir(parents=True)
+        for number in range(15):
+            pixels = level + np.random.default_rng(number).integers(100, size=(32, 32, 3))
+            Image.fromarray(pixels.astype(np.uint8)).save(pictures / name / f"{number}.png")
+
+    def planted(trial):
+        first = "Flip" if trial.number in (3, 7) else "Invert"
+        return [((first, 1.0, level), ("Flip", 0.0, 0.0)) for (_, _, level), _ in propose(trial)]
+
+    monkeypatch.setattr(policy_search, "_propose", planted)
+    options = {"size": "tiny", "folds": 1, "trials": 12, "keep": 2, "set": ["train.steps=30"], "workers": 0}
+    result = tercet.find_policy(pictures, tmp_path / "p.json", **options)
+    policy = with_policy(tmp_path / "p.json").pipelines["fast"]["fast_auto_augment"].policy
+    assert [first[0] for first, _ in policy] == ["Flip"] * 10 and "10 sub-policies" in text.policy(result)
     with pytest.raises(TercetError, match="exists"):
         tercet.find_policy(pictures, tmp_path / "p.json")
 

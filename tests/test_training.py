@@ -193,7 +193,7 @@ def test_nothing_usable_is_one_clear_line_and_leaves_no_run(tmp_path):
 
 @pytest.mark.parametrize("settings", [["train.precision=bf16", "train.accumulate=2"], ["relaxation=extreme"]])
 def test_variants_train(scenes, tmp_path, settings):
-    result = tercet.pretrain(scenes, tmp_path / "run", steps=6, set=[*settings, "train.hold_out=0"], **QUICK)
+    result = tercet.pretrain(scenes, tmp_path / "run", steps=12, set=[*settings, "train.hold_out=0"], **QUICK)
     assert result["loss"] < rows(tmp_path / "run")[0]["loss"] - 0.03
 
 

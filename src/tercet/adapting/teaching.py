@@ -13,12 +13,13 @@ from torch.nn import functional
 
 from tercet.adapting import fits
 from tercet.adapting.candidates import Candidate, blend_of, features_of, part_of, size_for, windows_of
-from tercet.adapting.outputs import Outputs, Setting, having, readable
+from tercet.adapting.outputs import Outputs, Setting, having, in_time, readable
 from tercet.encoders.encoder import Encoder, inputs_of
 from tercet.loading.loader import Batch, my_parts
 from tercet.models.temporal import WIDTH
 from tercet.recipes.loading import validate
 from tercet.recipes.settings import Picture, Recipe, Train
+from tercet.runs.folder import RunFolder
 from tercet.runtime.console import say
 from tercet.train.downstream import train_from
 
@@ -74,7 +75,8 @@ def taught(start: Encoder, teacher: Encoder, setting: Setting, train: Train, win
     seen = Outputs(setting, windows_of(stored, count), lambda x: x.mean(1).flatten(1), None)
     plan = windows_of(sound.model_copy(update={"seconds": student.seconds}), count)
     heard = Outputs(setting, plan, partial(_at_each_frame, teacher), (teacher.identity, "at each frame"))
-    items = readable(items, seen, heard)
+    begun = RunFolder(out).read_plan()  # and then it must go on with the same items
+    items = readable(begun.items, seen, heard) if begun else in_time(items, setting.after(0.55), seen, heard)
     say(f"The sound teaches the picture, on {count * len(items)} windows.")
     frames = seen.windows(items).view(-1, _FRAMES, _STORED, _STORED).half()
     targets = heard.windows(items).view(len(frames), _FRAMES, -1)

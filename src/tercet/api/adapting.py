@@ -92,7 +92,7 @@ def _sampled(catalog: Catalog, request: Request) -> Catalog:
 
 class Adapting:
     def __init__(self, request: Request, teacher: str | None, run: RunFolder, began: float) -> None:
-        self._request = dataclasses.replace(request, catalogs={"": _sampled(request.catalogs[""], request)}, pack=False)
+        self._request = dataclasses.replace(request, catalogs={"": _sampled(request.catalogs[""], request)})
         self._teacher, self._run, self._began = teacher, run, began
 
     def _modalities(self) -> list[str]:

@@ -62,8 +62,9 @@ class Rows:
         length = direction.norm().clamp(min=1e-12)
         rough = torch.mv(self.offsets, (direction / length).half()).float() * length
         best = rough.topk(min(_RESCORED, len(rough)), sorted=False).indices
-        rough[best] = self.offsets[best].float() @ direction
-        products: NDArray[np.float32] = rough.add_(self.centre @ direction).numpy()
+        rough += self.centre @ direction
+        rough[best] = functional.normalize(self.offsets[best].float() + self.centre) @ direction
+        products: NDArray[np.float32] = rough.numpy()
         return products[self.stored_at]
 
     @cached_property

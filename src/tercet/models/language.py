@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tercet.errors import TercetError, first_line
+from tercet.errors import TercetError, UnavailableError, first_line
 from tercet.runtime import cache
 from tercet.runtime.hub import bound_timeouts
 
@@ -30,7 +30,8 @@ def _open(name: str) -> tuple[Any, Any]:
         tokenizer = transformers.AutoTokenizer.from_pretrained(place, **options)
         model, report = transformers.AutoModel.from_pretrained(place, output_loading_info=True, **options)
     except Exception as error:  # the hub's client has many kinds
-        raise TercetError(
+        kind = UnavailableError if isinstance(error, OSError) else TercetError
+        raise kind(
             f"Cannot get the language model {name}: {first_line(error)} "
             "Give method.language.model another name, or a folder."
         ) from error
