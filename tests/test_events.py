@@ -102,6 +102,7 @@ def test_other_programs_tables_give_the_same_events(index, name, text):
         ("e.csv", "path,label,present\na.wav,owl,maybe\n", "Write yes or no"),
         ("e.csv", "path,label,present\na.wav,owl,no\n", "nothing to learn from"),
         ("Label Track.txt", "1.0\t2.0\towl\n", "do not name their recording"),
+        ("a.txt", "1.0\t2.0\towl\n3.0\tlater\towl\n", "line 2: Audacity's labels have"),
         ("e.sqlite", "nonsense, and not a database at all", "Cannot use the marks"),
     ],
 )

@@ -74,7 +74,7 @@ class Table:
         text = read_text(self.path)
         if "\0" in text:
             raise TercetError(f"{self.path} is not text. Save it as 'CSV UTF-8'.")
-        if labels := audacity.as_sheet(text):
+        if labels := audacity.as_sheet(text, self.path):
             return {_AUDACITY: labels.copy}
         return {separator: partial(self._split, text, separator) for separator in _SEPARATORS}
 
