@@ -40,7 +40,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.add_typer(indexes.app)
+others = typer.Typer()
+app.add_typer(indexes.app)  # which come first in the help
+app.add_typer(others)
 
 
 def _show_version(wanted: bool) -> None:
@@ -56,7 +58,7 @@ def _options(
     pass
 
 
-@app.command()
+@others.command()
 def demo(
     data: OptionalData = None,
     out: Annotated[str | None, Option(metavar="RUN", help="The run's folder. By default, under runs/.")] = None,
@@ -68,7 +70,7 @@ def demo(
     call("demo", text.demo, locals())
 
 
-@app.command()
+@others.command()
 def check(
     data: Data,
     recipe: Recipe = None,
@@ -83,7 +85,7 @@ def check(
     call("check", text.check, locals())
 
 
-@app.command()
+@others.command()
 def pack(
     data: OptionalData = None,
     recipe: Recipe = None,
@@ -100,7 +102,7 @@ def pack(
     call("pack", text.pack, locals())
 
 
-@app.command()
+@others.command()
 def pretrain(
     out: Annotated[str, Option(metavar="RUN", help="The run's folder. The same command again resumes it.")],
     data: OptionalData = None,
@@ -132,7 +134,7 @@ def pretrain(
     call("pretrain", text.pretrain, locals())
 
 
-@app.command()
+@others.command()
 def evaluate(
     run: Annotated[
         list[str] | None,
@@ -169,7 +171,7 @@ def evaluate(
     call("evaluate", text.evaluate, locals())
 
 
-@app.command()
+@others.command()
 def tag(
     run: Model,
     data: Data,
@@ -189,7 +191,7 @@ def tag(
     call("tag", text.tag, locals())
 
 
-@app.command()
+@others.command()
 def caption(
     run: Annotated[str, Argument(metavar="RUN", help="What evaluate --protocol caption --out kept.")],
     data: Data,
@@ -203,7 +205,7 @@ def caption(
     call("caption", text.caption, locals())
 
 
-@app.command()
+@others.command()
 def explain(
     run: Model,
     file: Annotated[str, Argument(metavar="FILE", help="A picture, video or sound.")],
@@ -220,7 +222,7 @@ def explain(
     call("explain", text.explain, locals())
 
 
-@app.command()
+@others.command()
 def report(
     runs: Annotated[list[str], Argument(metavar="RUN...", help="One run's folder, or several to compare.")],
     out: Annotated[str | None, Option(metavar="FILE.html", help="By default, in the run's folder.")] = None,
@@ -236,7 +238,7 @@ def report(
     call("report", text.report, locals())
 
 
-@app.command()
+@others.command()
 def export(
     run: Model,
     out: Annotated[str, Option(metavar="PATH", help="A folder; or an .onnx file, for one encoder.")],
@@ -251,7 +253,7 @@ def export(
     call("export", text.export, locals())
 
 
-@app.command()
+@others.command()
 def study(
     name: Annotated[str, Argument(metavar="NAME|FILE", help="A study that ships with Tercet, or your own YAML file.")],
     out: Annotated[str, Option(metavar="DIR", help="The study's folder. The same command again resumes it.")],
@@ -283,7 +285,7 @@ def study(
     call("study", text.study, locals())
 
 
-@app.command()
+@others.command()
 def preview(
     file: Annotated[str, Argument(metavar="FILE", help="A picture, video or sound.")],
     out: Annotated[str, Option(metavar="PICTURE", help="The contact sheet, a .png or .jpg.")],
@@ -299,7 +301,7 @@ def preview(
     call("preview", text.preview, locals())
 
 
-@app.command()
+@others.command()
 def find_policy(
     data: Annotated[str, Argument(metavar="DATA", help="Labelled pictures.")],
     out: Annotated[str, Option(metavar="FILE", help="A new JSON file for the policy.")],
@@ -319,7 +321,7 @@ def find_policy(
     call("find_policy", text.policy, locals())
 
 
-@app.command()
+@others.command()
 def cache(
     clear: Annotated[bool, Option("--clear", help="Delete it all.")] = False,
     as_json: Json = False,
@@ -328,7 +330,7 @@ def cache(
     call("cache", text.cache, locals())
 
 
-@app.command("import")
+@others.command("import")
 def import_weights(
     out: Annotated[str, Option(metavar="RUN", help="A new folder for the run.")],
     video: Annotated[str | None, Option(metavar="FILE", help="The video backbone's file.")] = None,
