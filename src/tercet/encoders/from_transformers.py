@@ -27,6 +27,7 @@ from tercet.models.families.base import Family
 from tercet.recipes.settings import Inputs
 from tercet.runtime import cache
 from tercet.runtime.console import progress
+from tercet.runtime.hardware import in_full_precision
 from tercet.runtime.storage import digest
 
 _TEXTS_PER_PASS = 16
@@ -151,7 +152,7 @@ class TransformersEncoder(Encoder):
         vectors = torch.from_numpy(cache.array("words", (self.identity, prompts), lambda: self._embed_texts(prompts)))
 
         def logits(embeddings: Tensor) -> Tensor:
-            with torch.autocast(self.device.type, enabled=False):  # the scale would magnify its rounding
+            with in_full_precision(self.device):  # the scale would magnify its rounding
                 return self._scale * functional.normalize(embeddings.float()) @ vectors.to(self.device).T
 
         return Words(BACKBONE, "words", vectors, logits)

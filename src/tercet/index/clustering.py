@@ -24,13 +24,12 @@ _OF_ITS_NEIGHBOURS, _OF_THE_SPREAD = 0.15, 0.1
 
 def centred(rows: Rows, places: Places) -> Tensor:
     """Less what all rows share, and of unit length again."""
-    return functional.normalize(rows.vectors(places) - rows.sample.mean(0), eps=1e-4)
+    return functional.normalize(rows.vectors(places) - rows.mean, eps=1e-4)
 
 
-def _chunks(rows: Rows) -> Iterator[tuple[Places, Tensor]]:
+def _chunks(rows: Rows) -> Iterator[Places]:
     for first in range(0, len(rows), _CHUNK):
-        places = np.arange(first, min(first + _CHUNK, len(rows)))
-        yield places, centred(rows, places)
+        yield np.arange(first, min(first + _CHUNK, len(rows)))
 
 
 def group_centres(points: Tensor, count: int | None = None) -> Tensor:
@@ -56,7 +55,7 @@ def nearest_centre(points: Tensor, centres: Tensor) -> Tensor:
 
 def groups_of(rows: Rows, count: int | None) -> NDArray[np.int64]:
     centres = group_centres(centred(rows, rows.sampled), count)
-    return torch.cat([nearest_centre(points, centres) for _, points in _chunks(rows)]).numpy()
+    return torch.cat([nearest_centre(centred(rows, places), centres) for places in _chunks(rows)]).numpy()
 
 
 def _share_time(rows: Rows, some: Places, others: Places) -> Tensor:
@@ -69,7 +68,7 @@ def _share_time(rows: Rows, some: Places, others: Places) -> Tensor:
 def isolation(rows: Rows) -> NDArray[np.float32]:
     """Each row's mean squared distance from its nearest neighbours at other times."""
     count, found = max(min(_NEIGHBOURS, len(rows) // 10), 1), []
-    for places, _ in _chunks(rows):
+    for places in _chunks(rows):
         # Not centred, since a row's length from the mean is a part of how odd it is.
         cosines = rows.vectors(places) @ rows.sample.T
         cosines.masked_fill_(_share_time(rows, places, rows.sampled), -1)
@@ -102,7 +101,7 @@ def _leaves(rows: Rows, tree: int) -> Iterator[Places]:
     """Halving by one random direction after another leaves near copies together, nearly always."""
     depth = max(int(np.ceil(np.log2(len(rows) / _LEAF))), 0)
     directions = torch.randn(len(rows.centre), depth, generator=torch.Generator().manual_seed(tree))
-    sides = torch.cat([points @ directions for _, points in _chunks(rows)]).numpy()
+    sides = torch.cat([centred(rows, places) @ directions for places in _chunks(rows)]).numpy()
     leaves = [np.arange(len(rows))]
     for side in sides.T:
         leaves = [half for leaf in leaves for half in np.array_split(leaf[side[leaf].argsort(kind="stable")], 2)]
@@ -112,8 +111,7 @@ def _leaves(rows: Rows, tree: int) -> Iterator[Places]:
 def _earlier_twins(rows: Rows, isolated: NDArray[np.float32]) -> Places:
     """For each row, the nearest earlier one that nearly repeats it; or -1."""
     twins, closest = np.full(len(rows), -1), np.full(len(rows), np.inf, np.float32)
-    usual = float((rows.sample - rows.sample.mean(0)).square().sum(1).mean())
-    limits = np.minimum(_OF_ITS_NEIGHBOURS * isolated, _OF_THE_SPREAD * usual) + 1e-5
+    limits = np.minimum(_OF_ITS_NEIGHBOURS * isolated, _OF_THE_SPREAD * float(rows.variance)) + 1e-5
     for tree in range(_TREES if len(rows) > _LEAF else 1):
         for leaf in _leaves(rows, tree):
             points = rows.vectors(leaf)

@@ -77,8 +77,7 @@ def relative_scores(rows: Rows, label: str, labels: Mapping[str, Examples]) -> S
     given = [(example, weight / len(example)) for examples, weight in kinds for example in examples]
     given.append((background, _WEAK))
 
-    mean = rows.sample.mean(0)
-    spread = (rows.sample - mean).square().sum(1).mean().sqrt().clamp(min=1e-4)
+    mean, spread = rows.mean, rows.variance.sqrt().clamp(min=1e-4)
     x = ((torch.cat([vectors for vectors, _ in given]) - mean) / spread).double()
     weights = torch.cat([torch.full((len(vectors),), weight) for vectors, weight in given]).double()
     is_yes = (torch.arange(len(x)) < sum(map(len, kinds[0][0]))).double()

@@ -77,6 +77,16 @@ class Rows:
         return self.vectors(self.sampled)
 
     @cached_property
+    def mean(self) -> Tensor:
+        """Of the sample. `centre` is only near it."""
+        return self.sample.mean(0)
+
+    @cached_property
+    def variance(self) -> Tensor:
+        """The sample's mean squared distance from its mean."""
+        return (self.sample - self.mean).square().sum(1).mean()
+
+    @cached_property
     def gaps(self) -> NDArray[np.float64]:
         """Seconds from each row's end to the next one's start: below 0 if they overlap, and endless at a file's end."""
         gaps = np.where(self.file[1:] == self.file[:-1], self.start[1:] - self.end[:-1], np.inf)

@@ -131,7 +131,7 @@ def _describe(container: Container, timeline: Timeline) -> Info:
         sound_start=max(start, 0.0),
         sound_end=min(end, duration),
         has_track=container.audio is not None,
-        fps=min(float((container.video and (container.video.guessed_rate or 0)) or 0), _FASTEST),
+        fps=min(float((container.video and container.video.guessed_rate) or 0), _FASTEST),
         tracks=() if is_default else (picture, sound),
         seekable=not seeks_astray(container, timeline),
         mix=hearing.mix,

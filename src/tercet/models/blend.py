@@ -9,6 +9,7 @@ from torch.nn import functional
 from tercet.models.backbone import Backbone, as_frames, as_maps, over_frames
 from tercet.recipes.fields import Amount, Natural, Settings
 from tercet.recipes.settings import Picture, Sound
+from tercet.runtime.hardware import in_full_precision
 
 
 class Part(Settings):
@@ -78,7 +79,7 @@ class Blend(Backbone):
 
     def project(self, features: Tensor) -> Tensor:
         outputs = []
-        with torch.autocast(features.device.type, enabled=False):  # whitening magnifies small differences
+        with in_full_precision(features.device):  # whitening magnifies small differences
             for place, (part, own) in enumerate(zip(self.parts, self.by_part(features.float()), strict=True)):
                 if part.kept:
                     outputs.append(part.kept * functional.normalize(own[:, -part.widths[-1] :]))
