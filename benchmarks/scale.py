@@ -16,14 +16,14 @@ from common import DATA, TERCET, measure
 from inputs import made
 
 from tercet.catalog import scanning
+from tercet.catalog.items import Item, Items
 from tercet.media.probe import probe
-from tercet.runtime import cache
 
-BRIEF = ("--size=tiny", "--batch-size=8", "--no-report", "--set=train.hold_out=0")
+BRIEF = ("--size=tiny", "--batch-size=8", "--no-report")
 
 
 def link_catalog(root: Path, count: int) -> None:
-    clip, known = min((DATA / "video/ucf101/train/Archery").iterdir()), {}
+    clip, known = min((DATA / "video/ucf101/train/Archery").iterdir()), []
     info = probe(clip)
     infos = [info._replace(duration=info.duration - number / 10_000) for number in range(1000)]
     for folder in range(count // 10_000):
@@ -33,8 +33,10 @@ def link_catalog(root: Path, count: int) -> None:
         for name in names[1:]:
             os.link(first, f"{root}/{name}")
         stamp = scanning.stamp_of(first)
-        known |= {name: (stamp, hash(name) % 2**56, infos[hash(name) % 1000]) for name in names}
-    scanning._remember(cache.entry("scans", scanning._VERSION, os.fspath(root), suffix=".json"), known)
+        known += [
+            Item(name, stamp=stamp, fingerprint=hash(name) % 2**56, info=infos[hash(name) % 1000]) for name in names
+        ]
+    scanning.write_cache(scanning.cache_of(root), Items.of(sorted(known)))
 
 
 def start_up(work: Path, count: int) -> None:
@@ -48,7 +50,7 @@ def start_up(work: Path, count: int) -> None:
         *BRIEF,
         "--steps=99999",
         "--no-pack",
-        "--workers=1",
+        "--workers=2",
     ]
     began, log = time.perf_counter(), work / "run/metrics.jsonl"
     with subprocess.Popen(arguments, stderr=subprocess.DEVNULL) as process:
@@ -68,7 +70,9 @@ def growth(work: Path) -> None:
     print("| Input | Seconds to scan, pack and take 20 steps | Peak MB |\n|---|---|---|")
     for name in ("seconds-1000", "seconds-10000", "hours-0.2", "hours-2"):
         packing = measure(*TERCET, "pack", made(name), "--size=tiny")
-        training = measure(*TERCET, "pretrain", made(name), "--out", work / name, *BRIEF, "--steps=20")
+        training = measure(
+            *TERCET, "pretrain", made(name), "--out", work / name, *BRIEF, "--steps=20", "--set=train.hold_out=0"
+        )
         print(f"| {name} | {packing[0] + training[0]:.0f} | {max(packing[1], training[1]):.0f} |", flush=True)
 
 

@@ -9,7 +9,7 @@ import torch
 
 from tercet.api.arguments import Named, name_of_model
 from tercet.catalog.inputs import mostly_stills
-from tercet.catalog.items import Catalog, Item
+from tercet.catalog.items import Catalog, Item, Items
 from tercet.encoders.encoder import Encoder, weights_digest
 from tercet.errors import TercetError, suggest
 from tercet.models.language import pooled_width
@@ -109,10 +109,11 @@ def with_facets(
         return recipe
     labels: dict[str, set[str]] = {name: set() for name in catalogs if name}
     visible: dict[str, set[str]] = {name: set() for name in labels}
-    for item in (item for item in (*items, *pictures) if item.facet):
+    everything = Items.joined([items, pictures])
+    for item in everything[everything.columns["facet"].where()]:
         labels[item.facet].update(item.labels)
         visible[item.facet].update(item.labels if item.info.width else ())
-    groups, facets = {item.facet for item in items}, {}
+    groups, facets = Items.of(items).columns["facet"].distinct(), {}
     listening = method.teachers != "none" and getattr(method, "intra", "distance") in ("contrastive", "distance")
     for name in labels | dict.fromkeys(teachers):
         teacher = teachers.get(name)

@@ -3,18 +3,19 @@
 import dataclasses
 import shutil
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tercet.api.arguments import PathLike, check_workers, requested_recipe
 from tercet.api.launching import on_every_device
+from tercet.catalog.columns import Column, Mask
 from tercet.catalog.inputs import fit_inputs, with_classes
-from tercet.catalog.items import TEST, TRAIN, VAL, Catalog, Item, Skipped, causes, skips, tell_skipped, usable
+from tercet.catalog.items import TEST, TRAIN, VAL, Catalog, Item, Items, Skipped, causes, skips, tell_skipped, usable
 from tercet.catalog.opening import absolute, open_catalog
 from tercet.catalog.pieces import pieces
 from tercet.catalog.ranges import Ranges
 from tercet.catalog.scanning import scan
-from tercet.catalog.splits import overlapping, pretraining_roles
+from tercet.catalog.splits import among, pretraining_roles
 from tercet.errors import TercetError
 from tercet.loading.batches import Batches
 from tercet.loading.corpus import Corpus
@@ -33,7 +34,7 @@ from tercet.train.sizing import auto_size
 
 class Footage(NamedTuple):
     recipe: Recipe  # less any input that the files lack
-    items: list[Item]
+    items: Items
     skipped: list[Skipped]
 
 
@@ -42,12 +43,15 @@ def scanned(catalog: Catalog, workers: int | None, ranges: Ranges | None = None)
     return dataclasses.replace(catalog, items=scan(catalog.root, catalog.items, workers, ranges=ranges))
 
 
-def evaluation_files(catalog: Catalog, split: str | int | None) -> list[Item]:
-    roles = pretraining_roles(catalog, split)
-    return [item for item, role in zip(catalog.items, roles, strict=True) if role in (VAL, TEST)]
+def _with_role(catalog: Catalog, roles: list[str], *wanted: str) -> Items:
+    return Items.of(catalog.items)[Column.of(roles).where(wanted.__contains__)]
 
 
-def _training_files(catalog: Catalog, split: str | int | None) -> list[Item]:
+def evaluation_files(catalog: Catalog, split: str | int | None) -> Items:
+    return _with_role(catalog, pretraining_roles(catalog, split), VAL, TEST)
+
+
+def _training_files(catalog: Catalog, split: str | int | None) -> Items:
     counts = Counter(roles := pretraining_roles(catalog, split))
     others = ", ".join(f"{count} {role}" for role, count in counts.items() if role != TRAIN)
     if TRAIN not in counts:
@@ -56,7 +60,12 @@ def _training_files(catalog: Catalog, split: str | int | None) -> list[Item]:
         say(f"Split found: {counts[TRAIN]} train, {others}. Only train is used.")
     else:
         say(f"No split found: all {len(roles)} files are for training.")
-    return [item for item, role in zip(catalog.items, roles, strict=True) if role == TRAIN]
+    return _with_role(catalog, roles, TRAIN)
+
+
+def _skipping(items: Items, is_skipped: Mask, cause: str, skipped: list[Skipped]) -> Items:
+    skipped += [Skipped(item.path, cause) for item in items[is_skipped]]
+    return items[~is_skipped]
 
 
 def training_footage(
@@ -64,24 +73,19 @@ def training_footage(
     recipe: Recipe,
     split: str | int | None = None,
     alone: bool = True,
-    is_reserved: Callable[[Item], bool] | None = None,
+    reserved: Sequence[Item] | None = None,
 ) -> Footage:
     """A scanned catalog's usable training files. Unless it is `alone`, it has no say in the recipe's inputs."""
     items = _training_files(catalog, split)
-    is_reserved = is_reserved or overlapping(evaluation_files(catalog, split))
+    reserved = evaluation_files(catalog, split) if reserved is None else reserved
     recipe = fit_inputs(recipe, items) if alone else recipe
     items, skipped = usable(items, recipe.modalities, recipe.takes_stills, recipe.method.takes_either)
-    skipped += [
-        Skipped(item.path, "it is also a validation or test file, or a copy of one")
-        for item in filter(is_reserved, items)
-    ]
-    items = [item for item in items if not is_reserved(item)]
+    items = _skipping(items, among(items, reserved), "it is also a validation or test file, or a copy of one", skipped)
     if recipe.method.kind == "supervised":
-        skipped += [Skipped(item.path, "it has no label") for item in items if not item.labels]
-        items = [item for item in items if item.labels]
+        items = _skipping(items, ~items.columns["labels"].where(), "it has no label", skipped)
     if not items:
         raise TercetError(f"Nothing in {catalog.root} can train the recipe {recipe.name}: {causes(skipped)}.")
-    probed = getattr(recipe.method, "probe_lr", 0) and len({item.labels for item in items if item.labels}) > 1
+    probed = getattr(recipe.method, "probe_lr", 0) and len(items.columns["labels"].distinct() - {()}) > 1
     if probed or recipe.method.kind == "supervised":
         recipe = with_classes(recipe, items)
     tell_skipped(skipped)

@@ -1,7 +1,7 @@
 """The commands that put footage into words: `tag` and `caption`."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -34,7 +34,7 @@ def _each_file(
     engine: Engine,
     networks: dict[str, Network],
     describe: Callable[[list[dict[str, Tensor]]], list[dict[str, Any]]],
-    items: list[Item],
+    items: Sequence[Item],
     needs_all: bool = False,
 ) -> dict[str, Any]:
     """`networks` are by modality. `describe` gets some files' outputs, and says what to add to each one's entry."""

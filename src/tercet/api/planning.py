@@ -1,7 +1,7 @@
 """Deciding a new run: its files, what is held out, and the choices that its recipe leaves open."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,10 +13,10 @@ from tercet.api.arguments import PathLike
 from tercet.api.footage import evaluation_files, scanned, training_footage
 from tercet.catalog.duplicates import Originals
 from tercet.catalog.inputs import fit_inputs
-from tercet.catalog.items import Catalog, Item, Skipped, usable
+from tercet.catalog.items import Catalog, Item, Items, Skipped, usable
 from tercet.catalog.opening import open_catalog
 from tercet.catalog.pieces import random_clips
-from tercet.catalog.splits import HELD_OUT, apart, held_out, of_each_class, overlapping, set_aside
+from tercet.catalog.splits import HELD_OUT, apart, held_out, of_each_class, set_aside
 from tercet.errors import TercetError
 from tercet.loading.corpus import Corpus, Store
 from tercet.loading.loader import Loader
@@ -59,13 +59,13 @@ class Request:
         return {name: scanned(catalog, self.workers) for name, catalog in self.catalogs.items()}
 
     @cached_property
-    def test_files(self) -> list[tuple[Path, list[Item]]]:
+    def test_files(self) -> list[tuple[Path, Sequence[Item]]]:
         """Of all its datasets: one facet's test file may be another's training file."""
         return [(each.root, evaluation_files(each, self.split_of(name))) for name, each in self.scanned.items()]
 
     @cached_property
-    def is_reserved(self) -> Callable[[Item], bool]:
-        return overlapping(item for _, items in self.test_files for item in items)
+    def reserved(self) -> Items:
+        return Items.joined(items for _, items in self.test_files)
 
     def split_of(self, facet: str) -> str | int | None:
         return self.split if not facet else HELD_OUT if str(self.split).lower().endswith(HELD_OUT) else None
@@ -75,7 +75,7 @@ def open_stores(plan: Plan, recipe: Recipe, workers: int | None, samples: float 
     """Each dataset of the plan, packed if the plan says so."""
     stores = {}
     for name, root in plan.roots.items():
-        items = [item for item in (*plan.items, *plan.held_out) if item.facet == name] if name in plan.packed else []
+        items = Items.joined([plan.items, plan.held_out]).of_facet(name) if name in plan.packed else None
         stores[name] = Store(root, pack_if_it_pays(root, items, recipe, workers, samples) if items else None)
     return stores
 
@@ -94,7 +94,7 @@ def _check_models(request: Request) -> None:
         pooled_width(method.language.model)
 
 
-def _for_facet(recipe: Recipe, name: str, items: list[Item]) -> tuple[list[Item], list[Skipped]]:
+def _for_facet(recipe: Recipe, name: str, items: Sequence[Item]) -> tuple[list[Item], list[Skipped]]:
     """A facet's labelled items, less the probe's, and cut into clips if the recipe says so."""
     method = recipe.method
     assert isinstance(method, Faceted)
@@ -110,7 +110,7 @@ def _for_facet(recipe: Recipe, name: str, items: list[Item]) -> tuple[list[Item]
     return items, skipped
 
 
-def _without_duplicates(request: Request, found: Mapping[str, list[Item]]) -> list[dict[str, str]]:
+def _without_duplicates(request: Request, found: dict[str, Sequence[Item]]) -> list[dict[str, str]]:
     """Remove near copies of evaluation files from `found`, and list them."""
     excluded = [scanned(open_catalog(data), request.workers) for data in request.exclude]
     sets = [(catalog.root, evaluation_files(catalog, None) or catalog.items) for catalog in excluded]
@@ -125,9 +125,9 @@ def _without_duplicates(request: Request, found: Mapping[str, list[Item]]) -> li
         gone = {copy.item.path: (copy.other.path, copy.cause) for copy in originals.copies_among(root, items)}
         # Within a dataset, a file may well be split in time between training and testing. Not so under --exclude.
         gone |= {item.path: (item.path, "the same file") for item in items if root / item.path in excluded_files}
-        items[:] = [item for item in items if item.path not in gone]
+        found[name] = [item for item in items if item.path not in gone]
         removed |= {(name, path): fact for path, fact in gone.items()}
-        if not items:
+        if not found[name]:
             raise TercetError(
                 f"Every training file in {root} duplicates an evaluation file. "
                 "If that is meant, add --set train.deduplicate=false, and leave out --exclude."
@@ -142,7 +142,7 @@ def _without_duplicates(request: Request, found: Mapping[str, list[Item]]) -> li
 
 def choose_items(request: Request) -> Plan:
     """A plan with its files, in which the recipe's choices are still open."""
-    recipe, found, skipped, teaching = request.recipe, {}, [], set()
+    recipe, found, skipped, teaching = request.recipe, dict[str, Sequence[Item]](), [], set()
     for name, catalog in request.scanned.items():
         wanted = recipe
         if facets.is_for_teaching(name, catalog, recipe):
@@ -153,7 +153,7 @@ def choose_items(request: Request) -> Plan:
             )
         alone = len(request.catalogs) == 1 and not teaching
         fitted, found[name], unusable = training_footage(
-            catalog, wanted, request.split_of(name), alone, request.is_reserved
+            catalog, wanted, request.split_of(name), alone, request.reserved
         )
         recipe = fitted if alone else recipe
         skipped += unusable
@@ -164,13 +164,13 @@ def choose_items(request: Request) -> Plan:
         found[name], unlabelled = _for_facet(recipe, name, found[name])
         skipped += unlabelled
     pictures = [item for name in found if name in teaching for item in found[name]]
-    if not (items := [item for name in found if name not in teaching for item in found[name]]):
+    if not (items := Items.joined(found[name] for name in found if name not in teaching)):
         raise TercetError("Folders of pictures only train teachers. Add a --facet of videos.")
     if len(found) > 1:
         recipe = fit_inputs(recipe, items)
         found = {name: _usable(each, recipe, name) for name, each in found.items() if name not in teaching}
     recipe = facets.with_facets(recipe, request.catalogs, items, pictures, request.teachers)
-    train, held = [], []
+    train = held = Items.of([])
     for name in (name for name in found if name not in teaching):
         some, others = set_aside(found[name], recipe)
         train += apart(some, held_out(some, 1 - recipe.train.share))[0] if recipe.train.share < 1 else some
@@ -197,7 +197,7 @@ def make_plan(request: Request) -> tuple[Plan, dict[str, Store]]:
     return dataclasses.replace(plan, recipe=recipe, packed=packed, teacher_steps=recipe.train.steps), stores
 
 
-def _usable(items: list[Item], recipe: Recipe, name: str) -> list[Item]:
+def _usable(items: Sequence[Item], recipe: Recipe, name: str) -> Items:
     """Once the inputs are settled over all datasets together."""
     kept, _ = usable(items, recipe.modalities, recipe.takes_stills, recipe.method.takes_either)
     if not kept:

@@ -6,8 +6,9 @@ from typing import Any
 
 from tercet.api.facets import all_teachers, check_teachers
 from tercet.api.planning import Request, make_plan, open_stores
-from tercet.catalog.items import skips
+from tercet.catalog.items import Items, skips
 from tercet.catalog.ranges import ranges_of
+from tercet.catalog.splits import among
 from tercet.errors import TercetError
 from tercet.evaluation.verdict import Examination
 from tercet.loading.corpus import Corpus, Store
@@ -35,9 +36,10 @@ def check_selection(run: RunFolder, plan: Plan, selection: dict[str, str], reque
                 f"{run.path} holds a run on other files: {option} is '{before[:80]}' there, not '{now[:80]}'. "
                 "Repeat its command to resume it, or give --out a new folder."
             )
-    if leaked := next(filter(request.is_reserved, plan.items), None):
+    items = Items.of(plan.items)
+    if leaked := items[among(items, request.reserved)]:
         raise TercetError(
-            f"{run.path} trains on {leaked.path}, which is now a validation or test file. Give --out a new folder."
+            f"{run.path} trains on {leaked[0].path}, which is now a validation or test file. Give --out a new folder."
         )
 
 
@@ -87,8 +89,8 @@ class Pretraining(Job):
 
         model, outputs = self._start(recipe), None
         teachers = all_teachers(plan, model, self._request.teachers, self.device, self.workers)
-        model.trained_on |= {item.fingerprint for item in plan.items}
-        model.trained_on = model.trained_on.union(*(teacher.trained_on for teacher in teachers.values()))
+        seen = [model.trained_on, *(teacher.trained_on for teacher in teachers.values())]
+        model.trained_on = Items.of(plan.items).fingerprints().union(*seen)
         model.ranges = ranges_of(plan.items)
         if recipe.train.score_every and not plan.held_out:
             say("No files are held out, so train.score_every has nothing to score.")

@@ -31,7 +31,7 @@ from tercet.api.facets import chosen_facets, named, with_motion
 from tercet.api.launching import on_every_device
 from tercet.api.planning import Request
 from tercet.api.pretraining import Pretraining
-from tercet.catalog.items import Catalog
+from tercet.catalog.items import Catalog, Items
 from tercet.catalog.opening import open_catalog
 from tercet.catalog.splits import HELD_OUT
 from tercet.errors import TercetError, UnavailableError
@@ -103,7 +103,7 @@ def pretrain(
         raise TercetError("distil takes DATA and one --teacher MODEL; and as its student, perhaps --init MODEL.")
     catalogs = {} if data is None else {"": open_catalog(data, labels, classes)}
     catalogs |= {name: open_catalog(path) for name, path in facets.items()}
-    files = [item for catalog in with_motion(catalogs).values() for item in catalog.items]
+    files = Items.joined(catalog.items for catalog in with_motion(catalogs).values())
     excluded = [exclude] if isinstance(exclude, str | os.PathLike) else exclude
     run, where = RunFolder(out), pick_device(device)
 

@@ -7,7 +7,8 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tercet.catalog.items import TRAIN, Catalog, Item
+from tercet.catalog.columns import Column
+from tercet.catalog.items import TRAIN, Catalog, Items
 from tercet.catalog.roles import role_in, split_folders
 from tercet.media.suffixes import SUFFIXES, is_still
 from tercet.runtime.console import say
@@ -24,6 +25,7 @@ _SOURCE = re.compile(
     r"|\d-(\d+)-[A-Z]-\d+"  # ESC-50
 )
 _YOUTUBE = re.compile(r"([\w-]{11})_(\d{1,6})_(\d{1,6})")  # an id, start and end: Kinetics and MSVD
+_MAY_NAME_A_SOURCE = re.compile(r"_(?:c\d|np\d|\d+_\d)|-[A-Z]-\d")
 
 
 def walk(root: Path) -> Iterator[str]:
@@ -38,13 +40,15 @@ def walk(root: Path) -> Iterator[str]:
         except OSError as error:
             say(f"Cannot look into {root / prefix}: {error.strerror}.")
             continue
+        files = []
         for entry in entries:
-            if entry.name.startswith(".") or entry.name.lower() in _JUNK:
+            if (name := entry.name)[0] == "." or name.lower() in _JUNK:
                 continue
             if _is_folder(entry):
-                pending.append((f"{prefix}{entry.name}/", above | {real}))
+                pending.append((f"{prefix}{name}/", above | {real}))
             else:
-                yield prefix + entry.name
+                files.append(prefix + name)
+        yield from files
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:
@@ -79,6 +83,8 @@ def is_youtube_id(name: str) -> bool:
 
 def source_of(path: str) -> str:
     """The longer recording that a file's name says it was cut from, if it does."""
+    if not _MAY_NAME_A_SOURCE.search(path, path.rfind("/") + 1):  # which is all that most names cost
+        return ""
     name = stem(path)
     if (clip := _YOUTUBE.fullmatch(name)) and not is_still(path) and 0 < int(clip[3]) - int(clip[2]) <= 120:
         is_kinetics = len(clip[2]) == 6 and int(clip[3]) - int(clip[2]) == 10 and not re.search(r"\d{6}", clip[1])
@@ -95,7 +101,8 @@ def _shared_depth(paths: list[list[str]]) -> int:
 
 def from_folders(root: Path, paths: Sequence[str]) -> Catalog:
     """A file's class is the first folder on its path that is neither a split nor shared by all files."""
-    folders = {path.rpartition("/")[0] for path in paths}
+    folder_of = Column.of([path.rpartition("/")[0] for path in paths])
+    folders = folder_of.distinct()
     named = split_folders(folders)
     roles = {folder: role_in(folder, named) for folder in folders}
     plain = {folder: [part for part in folder.split("/") if part] for folder in folders}
@@ -106,10 +113,15 @@ def from_folders(root: Path, paths: Sequence[str]) -> Catalog:
     depths = {role: _shared_depth([plain[f] for f in folders if roles[f] == role]) for role in set(roles.values())}
     overall = _shared_depth(list(plain.values()))
     spellings: dict[str, str] = {}
-    facts = {}
+    labels = {}
     for folder in sorted(folders):
         # A split that holds only one class shares its whole path, and so goes by all the splits together.
         shared = depth if (depth := depths[roles[folder]]) < len(plain[folder]) else overall
-        labels = tuple(spellings.setdefault(fold(name), name) for name in plain[folder][shared : shared + 1])
-        facts[folder] = (labels, (roles[folder],))
-    return Catalog(root, [Item(path, *facts[path.rpartition("/")[0]], source_of(path)) for path in paths])
+        labels[folder] = tuple(spellings.setdefault(fold(name), name) for name in plain[folder][shared : shared + 1])
+    columns = {
+        "path": Column.each(paths),
+        "labels": folder_of.map(labels.get),
+        "roles": folder_of.map(lambda folder: (roles[folder],)),
+        "group": Column.of(list(map(source_of, paths))),
+    }
+    return Catalog(root, Items(columns))

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from tercet.catalog.items import Item, offered
+from tercet.catalog.items import Item, Items, offered
 from tercet.errors import TercetError
 from tercet.media.suffixes import is_sound, is_still
 from tercet.recipes.loading import without
@@ -55,9 +55,10 @@ def fit_inputs(recipe: Recipe, items: Sequence[Item]) -> Recipe:
 
 def with_classes(recipe: Recipe, items: Sequence[Item]) -> Recipe:
     """The recipe, told the classes of its training items."""
-    labels = tuple(sorted({label for item in items for label in item.labels}))
+    label_sets = Items.of(items).columns["labels"].distinct()
+    labels = tuple(sorted({label for each in label_sets for label in each}))
     if len(labels) < 2:
         raise TercetError(f"A classifier needs two classes or more, and the training files have {len(labels)}.")
-    facts = {"labels": labels, "multi_label": any(len(item.labels) > 1 for item in items)}
+    facts = {"labels": labels, "multi_label": any(len(each) > 1 for each in label_sets)}
     known = {key: value for key, value in facts.items() if key in type(recipe.method).model_fields}
     return recipe.model_copy(update={"method": recipe.method.model_copy(update=known)})

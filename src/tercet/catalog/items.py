@@ -1,14 +1,17 @@
 """Items, the unit that everything trains and scores on, and the catalog that lists them."""
 
+import base64
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from tercet.catalog.columns import Column, Rows
 from tercet.media.info import UNPROBED, Info
-from tercet.runtime.collector import without_collecting
 from tercet.runtime.console import say
 from tercet.runtime.storage import digest
 
@@ -30,15 +33,7 @@ class Item(NamedTuple):
     fingerprint: int = 0  # the same for every copy of the file
     info: Info = UNPROBED
     facet: str = ""  # its dataset's name, in a run on several
-
-    def plain(self) -> tuple[Any, ...]:
-        """As nothing but tuples, text and numbers."""
-        return (*self[:-2], tuple(self.info), self.facet)
-
-    @classmethod
-    def of(cls, plain: Sequence[Any]) -> Item:
-        path, labels, roles, *rest, info, facet = plain
-        return cls._make((path, tuple(labels), tuple(roles), *rest, Info.of(info), facet))
+    sampled_hash: int = 0  # of a large file: what format 1 of models, plans and embeddings knew it by
 
     @property
     def source(self) -> str:
@@ -63,11 +58,46 @@ class Item(NamedTuple):
     @property
     def fingerprints(self) -> set[int]:
         """With the one that files of format 1 know it by."""
-        return {self.fingerprint, self.info.sampled_hash or self.fingerprint}
+        return {self.fingerprint, self.sampled_hash or self.fingerprint}
 
     def overlaps(self, other: Item) -> bool:
         """In time, supposing that they are of one file."""
         return self.info.still or max(self.start, other.start) < min(self.end, other.end)
+
+
+class Items(Rows[Item]):
+    row = Item
+
+    def of_facet(self, name: str) -> Items:
+        return self[self.columns["facet"].where(name.__eq__)]
+
+    def fingerprints(self) -> frozenset[int]:
+        return frozenset(self.columns["fingerprint"].compact().values)
+
+    def to_json(self) -> dict[str, Any]:
+        """By field: its values, and unless all rows share one or each has the next, their codes in base 64."""
+        stored = {}
+        for name, column in self.columns.items():
+            values, codes = column.compact()
+            stored[name] = {"values": values.tolist()}
+            if len(values) > 1 and not np.array_equal(codes, np.arange(len(self))):
+                stored[name]["codes"] = base64.b64encode(codes.astype("<i4")).decode()
+        return {"count": len(self), "columns": stored}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Items:
+        columns = {}
+        for name, found in stored["columns"].items():
+            column = Column.each(found["values"])
+            if "codes" in found:
+                column = column.take(np.frombuffer(base64.b64decode(found["codes"]), "<i4"))
+            else:
+                column = column.take(np.arange(stored["count"]) % max(len(column.values), 1))
+            columns[name] = column.map(_FROM_LISTS[name]) if name in _FROM_LISTS else column
+        return cls(columns)
+
+
+_FROM_LISTS: dict[str, Any] = {"labels": tuple, "roles": tuple, "info": Info.of}
 
 
 class Skipped(NamedTuple):
@@ -78,10 +108,13 @@ class Skipped(NamedTuple):
 @dataclass(frozen=True)
 class Catalog:
     root: Path
-    items: list[Item]
+    items: Sequence[Item]
     layout: str = "folders"
     splits: tuple[str, ...] = ("1",)  # official splits or folds
     missing: list[Item] = field(default_factory=list)  # listed, but not on disk
+
+    def column(self, name: str) -> Column:
+        return Items.of(self.items).columns[name]
 
 
 def obstacle(item: Item, modalities: Sequence[str], stills: bool) -> str:
@@ -106,8 +139,7 @@ def trimmed(item: Item, modalities: Sequence[str]) -> Item:
     """The item, cut to the time in which all these inputs exist."""
     info = item.info
     start, end = (info.sound_start, info.sound_end) if "audio" in modalities else (0.0, info.duration)
-    span = (0.0 if info.still else max(item.start, start), min(item.end, end))
-    return tuple.__new__(Item, item[:4] + span + item[6:])  # `_replace` is slow, and there may be millions
+    return item._replace(start=0.0 if info.still else max(item.start, start), end=min(item.end, end))
 
 
 def offered(item: Item, modalities: Sequence[str], stills: bool) -> tuple[str, ...]:
@@ -117,20 +149,25 @@ def offered(item: Item, modalities: Sequence[str], stills: bool) -> tuple[str, .
     return tuple(modality for modality in modalities if not obstacle(item, (modality,), stills))
 
 
-@without_collecting()
 def usable(
     items: Iterable[Item], modalities: Sequence[str], stills: bool, either: bool = False
-) -> tuple[list[Item], list[Skipped]]:
-    """With `either`, one of the inputs is enough."""
-    kept, skipped = [], []
-    for item in items:
+) -> tuple[Items, list[Skipped]]:
+    """Those that can give these inputs, trimmed. With `either`, one of the inputs is enough."""
+
+    def outcome(item: Item) -> tuple[str, Item]:
         if not (cause := obstacle(item, modalities, stills)):
-            kept.append(trimmed(item, modalities))
-        elif either and (some := offered(item, modalities, stills)):
-            kept.append(trimmed(item, some))
-        else:
-            skipped.append(Skipped(item.path, cause))
-    return kept, skipped
+            return "", trimmed(item, modalities)
+        if either and (some := offered(item, modalities, stills)):
+            return "", trimmed(item, some)
+        return cause, item
+
+    items = Items.of(items)
+    outcomes = items.map(outcome, "info", "start", "end")
+    why, cut = outcomes.map(lambda pair: pair[0]), outcomes.map(lambda pair: pair[1])
+    items = items.replace(start=cut.map(lambda item: item.start), end=cut.map(lambda item: item.end))
+    is_skipped = why.where()
+    skipped = map(Skipped, items.columns["path"].take(is_skipped).tolist(), why.take(is_skipped).tolist(), strict=True)
+    return items[~is_skipped], list(skipped)
 
 
 def causes(skipped: Sequence[Skipped]) -> str:

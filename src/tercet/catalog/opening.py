@@ -133,7 +133,7 @@ def _only(catalog: Catalog, classes: PathLike | Sequence[str]) -> Catalog:
     def plain(name: str) -> str:
         return re.sub(r"[\s_]+", " ", fold(name)).strip()
 
-    present = {label for item in catalog.items + catalog.missing for label in item.labels}
+    present = {label for item in (*catalog.items, *catalog.missing) for label in item.labels}
     wanted = {plain(name): name for name in listed_names(classes)}
     kept = {label for label in present if plain(label) in wanted}
     unknown = [name for key, name in wanted.items() if key not in set(map(plain, kept))]
@@ -144,7 +144,7 @@ def _only(catalog: Catalog, classes: PathLike | Sequence[str]) -> Catalog:
             raise TercetError(note)
         say(note)
 
-    def narrowed(items: list[Item]) -> list[Item]:
+    def narrowed(items: Sequence[Item]) -> list[Item]:
         return [
             item._replace(labels=labels) for item in items if (labels := tuple(filter(kept.__contains__, item.labels)))
         ]

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from tercet.catalog.items import Item
-from tercet.media.info import Range
+from tercet.catalog.items import Item, Items
+from tercet.media.info import Info, Range
 
 type Ranges = Mapping[str, Sequence[float]]  # by type of value; empty where each picture has a scale of its own
 
@@ -30,12 +30,11 @@ def _widened(shared: Range) -> Range:
     return shared and (shared[0] - (shared[1] - shared[0]) / 4, shared[1] + (shared[1] - shared[0]) / 4)
 
 
-def with_shared_ranges(items: list[Item], known: Ranges) -> list[Item]:
+def with_shared_ranges(items: Items, known: Ranges) -> Items:
     """A `known` range is kept unless most pictures lie outside it, and so come from another instrument."""
-    owns = defaultdict(list)
-    for item in items:
-        if item.info.depth:
-            owns[item.info.depth].append(item.info.own_range)
+    infos, owns = items.columns["info"], defaultdict(list)
+    for info in infos.take(infos.where(lambda info: info.depth)).tolist():
+        owns[info.depth].append(info.own_range)
     if not owns:
         return items
     ranges = {}
@@ -44,17 +43,17 @@ def with_shared_ranges(items: list[Item], known: Ranges) -> list[Item]:
         suits = not usual or 2 * sum(_lies_in(own, _widened(usual)) for own in each) >= len(each)
         ranges[depth] = usual if depth in known and suits else _common(each)
 
-    def sharing(item: Item) -> Item:
-        shared = ranges.get(item.info.depth, ())
-        fits = _lies_in(item.info.own_range, _widened(shared))
-        return item._replace(info=item.info._replace(set_range=shared)) if fits else item
+    def sharing(info: Info) -> Info:
+        shared = ranges.get(info.depth, ())
+        return info._replace(set_range=shared) if _lies_in(info.own_range, _widened(shared)) else info
 
-    return list(map(sharing, items))
+    return items.replace(info=infos.map(sharing))
 
 
 def ranges_of(items: Iterable[Item]) -> Ranges:
     """Those that scanned items were given."""
     ranges: dict[str, Range] = {}
-    for info in (item.info for item in items if item.info.depth):
+    infos = Items.of(items).columns["info"].compact().values
+    for info in (info for info in infos if info.depth):
         ranges[info.depth] = ranges.get(info.depth) or info.set_range
     return ranges

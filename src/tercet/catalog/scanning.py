@@ -5,11 +5,14 @@ import itertools
 import json
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
-from tercet.catalog.items import Item
+import numpy as np
+
+from tercet.catalog.columns import Column, Places
+from tercet.catalog.items import Item, Items
 from tercet.catalog.ranges import Ranges, with_shared_ranges
 from tercet.errors import MediaError
 from tercet.media.info import Info
@@ -22,11 +25,12 @@ from tercet.runtime.console import progress
 from tercet.runtime.pool import run_all
 from tercet.runtime.storage import digest, write_text
 
-_VERSION = 4  # of what `probe` finds; a new one makes every file be probed again
+_VERSION = 5  # of what `probe` finds; a new one makes every file be probed again
 _BLOCK, _BLOCKS = 1 << 16, 32
 _WORTH_SHARING = 64 << 20  # bytes in the first files; with more, each is a job of its own
 _HASHED_WHOLE = _BLOCK * _BLOCKS  # bytes
-Finding = tuple[str, int, Info]  # stamp, fingerprint and info
+_STAMPS_PER_JOB = 50_000  # with fewer files, starting workers takes longer than looking at them all
+_FINDINGS = ("stamp", "fingerprint", "sampled_hash", "info")
 
 
 def stamp_of(path: Path | str, of_frames: bool = False) -> str:
@@ -63,76 +67,113 @@ def checksum_of(paths: Sequence[Path]) -> int:
     return checksum
 
 
-def _identified(paths: Sequence[Path], info: Info) -> tuple[int, Info]:
-    """A fingerprint that every byte counts in. Two long recordings may differ in one second only."""
+def _identified(file: Item, paths: Sequence[Path]) -> Item:
+    """With a fingerprint that every byte counts in. Two long recordings may differ in one second only."""
     sampled = _sampled_hash(paths[0])
     if len(paths) == 1 and paths[0].stat().st_size <= _HASHED_WHOLE:
-        return sampled, info
-    return sampled ^ checksum_of(paths), info._replace(sampled_hash=sampled)
+        return file._replace(fingerprint=sampled)
+    return file._replace(fingerprint=sampled ^ checksum_of(paths), sampled_hash=sampled)
 
 
-def _examine(root: Path, files: Sequence[tuple[str, float, str]]) -> dict[str, Finding]:
-    findings = {}
-    for name, frame_rate, stamp in files:
-        info, fingerprint = probe(root / name, frame_rate), 0
-        try:
-            if info.status != "unreadable":
-                fingerprint, info = _identified(frame_files(root / name) if frame_rate else [root / name], info)
-        except (OSError, MediaError) as error:  # it has only just gone, or stalled
-            info = Info("unreadable", getattr(error, "strerror", None) or str(error))
-        findings[name] = (stamp, fingerprint, info)
-    return findings
-
-
-def _recall(cache: Path) -> dict[str, Finding]:
+def _examined(root: Path, file: Item) -> Item:
+    path = root / file.path
+    file = file._replace(info=probe(path, file.frame_rate))
+    if file.info.status == "unreadable":
+        return file
     try:
-        names, stamps, marks, places, infos = json.loads(cache.read_bytes())
-        return dict(
-            zip(names, zip(stamps, marks, map([*map(Info.of, infos)].__getitem__, places), strict=True), strict=True)
-        )
-    except OSError, ValueError, TypeError, IndexError:
-        return {}
+        return _identified(file, frame_files(path) if file.frame_rate else [path])
+    except (OSError, MediaError) as error:  # it has only just gone, or stalled
+        return file._replace(info=Info("unreadable", getattr(error, "strerror", None) or str(error)))
 
 
-def _remember(cache: Path, known: dict[str, Finding]) -> None:
-    """By column, with each distinct `Info` once, which reads several times faster than by file."""
-    stamps, marks, infos = zip(*known.values(), strict=True)
-    places = {info: place for place, info in enumerate(dict.fromkeys(infos))}
-    write_text(cache, json.dumps([list(known), stamps, marks, list(map(places.__getitem__, infos)), list(places)]))
+def _examine(root: Path, files: Sequence[Item]) -> list[Item]:
+    return [_examined(root, file) for file in files]
+
+
+def _stamps(root: Path, job: tuple[list[str], list[float]]) -> list[str]:
+    """Of files by their names and frame rates. Joining text is several times as quick as joining paths."""
+    prefix = os.path.join(root, "")  # noqa: PTH118
+    return [
+        stamp_of(root / name if ":" in name or name[:1] == "/" else prefix + name, bool(frame_rate))
+        for name, frame_rate in zip(*job, strict=True)
+    ]
+
+
+def _stamped(root: Path, files: Items, workers: int | None) -> Items:
+    """Their names alone, with how each file is now."""
+    paths, rates = files.columns["path"], files.columns["frame_rate"]
+    parts = [slice(first, first + _STAMPS_PER_JOB) for first in range(0, len(files), _STAMPS_PER_JOB)]
+    jobs = [(paths.take(part).tolist(), rates.take(part).tolist()) for part in parts]
+    stamps = itertools.chain.from_iterable(run_all(partial(_stamps, root), jobs, workers))
+    return Items({"path": paths, "frame_rate": rates, "stamp": Column.each(stamps)})
 
 
 @without_collecting()
-def _sort_out(
-    root: Path, items: Sequence[Item], cache: Path | None
-) -> tuple[dict[str, Finding], list[tuple[str, float, str]]]:
-    """What is known, and the files that have to be probed."""
-    known, new, prefix = _recall(cache) if cache else {}, [], os.path.join(root, "")  # noqa: PTH118
-    for name, frame_rate in {item.path: item.frame_rate for item in items}.items():
-        stamp = stamp_of(root / name if ":" in name or name[:1] == "/" else prefix + name, bool(frame_rate))
-        # An unreadable file is tried again: the cause may have been a passing one.
-        if (found := known.get(name)) is None or found[0] != stamp or found[2].status == "unreadable":
-            new.append((name, frame_rate, stamp))
-    return known, new
+def _recall(cache: Path) -> Items:
+    try:
+        return Items.from_json(json.loads(cache.read_bytes()))
+    except OSError, ValueError, TypeError, LookupError:
+        return Items.of([])
+
+
+def write_cache(cache: Path, known: Items) -> None:
+    write_text(cache, json.dumps(known.to_json()))
+
+
+def cache_of(root: Path) -> Path:
+    return entry("scans", _VERSION, os.fspath(root), suffix=".json")
+
+
+def _places_in(known: Items, files: Items) -> Places:
+    """Of each file, by its name; -1 for a new one."""
+    names, wanted = known.columns["path"].tolist(), files.columns["path"].tolist()
+    if names == wanted:
+        return np.arange(len(names))
+    places = dict(zip(names, range(len(names)), strict=True))
+    return np.fromiter(map(places.get, wanted, itertools.repeat(-1)), int)
+
+
+def _sort_out(root: Path, files: Items, cache: Path | None, workers: int | None) -> tuple[Items, Places, list[Item]]:
+    """What is known; each file's place in that, or -1; and the files that have to be probed."""
+    files, known = _stamped(root, files, workers), _recall(cache) if cache else Items.of([])
+    places = _places_in(known, files)
+    is_listed = places >= 0
+    before = known[places[is_listed]].columns
+    is_stale = before["stamp"].differs(files.columns["stamp"].take(is_listed))
+    is_stale |= before["info"].where(lambda info: info.status == "unreadable")  # the cause may have passed
+
+    is_kept = np.ones(len(known), bool)
+    is_kept[places[is_listed][is_stale]] = False
+    moved = np.where(is_kept, is_kept.cumsum() - 1, -1)
+    places[is_listed] = moved[places[is_listed]]
+    return known[is_kept], places, list(files[places < 0])
+
+
+def _with_new(root: Path, known: Items, new: Sequence[Item], cache: Path | None, workers: int | None) -> Items:
+    """`known`, followed by the `new` files, probed. A long scan saves as it goes."""
+    sizes = (int(file.stamp.partition(" ")[0]) for file in new[:64] if file.stamp and not file.frame_rate)
+    size = min(64, (1 if sum(sizes) > _WORTH_SHARING else 8) + len(new) // 64)
+    jobs = list(itertools.batched(new, size, strict=False))
+    saved, found = time.monotonic(), list[Item]()
+    with progress("Checking files", len(new)) as bar:
+        mine = run_all(partial(_examine, root), jobs[ranks.rank() :: ranks.count()], workers)
+        for number, files in enumerate(ranks.in_turn(mine), 1):
+            found += files
+            bar.advance(len(files))
+            if number == len(jobs) or time.monotonic() - saved > 300:
+                known, found, saved = known + found, [], time.monotonic()
+                if cache and ranks.rank() == 0:
+                    write_cache(cache, known)
+    return known
 
 
 def scan(
-    root: Path, items: Sequence[Item], workers: int | None = None, remember: bool = True, ranges: Ranges | None = None
-) -> list[Item]:
+    root: Path, items: Iterable[Item], workers: int | None = None, remember: bool = True, ranges: Ranges | None = None
+) -> Items:
     """The items, with what their files hold filled in. `ranges` are those that a model or an index is used to."""
-    cache = entry("scans", _VERSION, os.fspath(root), suffix=".json") if remember else None
-    known, new = ranks.first(lambda: _sort_out(root, items, cache))
-    large = sum(int(stamp.partition(" ")[0]) for _, frames, stamp in new[:64] if stamp and not frames) > _WORTH_SHARING
-    size = min(64, (1 if large else 8) + len(new) // 64)
-    jobs = list(itertools.batched(new, size, strict=False))
-    saved = time.monotonic()
-    with progress("Checking files", len(new)) as bar:
-        mine = run_all(partial(_examine, root), jobs[ranks.rank() :: ranks.count()], workers)
-        for number, findings in enumerate(ranks.in_turn(mine), 1):
-            known |= findings
-            bar.advance(len(findings))
-            if cache and ranks.rank() == 0 and (number == len(jobs) or time.monotonic() - saved > 300):
-                _remember(cache, known)
-                saved = time.monotonic()
-    with without_collecting():  # and without `_replace`, which is slow
-        scanned = [tuple.__new__(Item, item[:7] + known[item.path] + item[10:]) for item in items]
-    return with_shared_ranges(scanned, ranges or {})
+    items, cache = Items.of(items), cache_of(root) if remember else None
+    files, file_of = items.kinds("path")
+    known, places, new = ranks.first(lambda: _sort_out(root, files, cache, workers))
+    places[places < 0] = len(known) + np.arange(len(new))
+    found = _with_new(root, known, new, cache, workers)[places[file_of]]
+    return with_shared_ranges(items.replace(**{name: found.columns[name] for name in _FINDINGS}), ranges or {})

@@ -9,8 +9,11 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
+import numpy as np
+
+from tercet.catalog.columns import Mask
 from tercet.catalog.folders import stem
-from tercet.catalog.items import TEST, TRAIN, UNUSED, VAL, Catalog, Item
+from tercet.catalog.items import TEST, TRAIN, UNUSED, VAL, Catalog, Item, Items
 from tercet.catalog.pieces import pieces
 from tercet.catalog.roles import ROLE_NAMES, roles_by_folder
 from tercet.errors import TercetError, suggest
@@ -21,6 +24,7 @@ FIRST, HELD_OUT = "first", "held-out"  # names of splits that every dataset has
 FEWEST = 6  # held-out sources; with fewer, no gain can be told from luck
 MOST_HELD = 1000  # items, for the verdict
 _TUNING_SHARE = 0.3
+_ENOUGH = 20_000  # items to choose the verdict's among
 
 
 def sources_of(items: Sequence[Item]) -> list[str]:
@@ -98,6 +102,16 @@ def overlapping(reserved: Iterable[Item]) -> Callable[[Item], bool]:
     return lambda item: item.fingerprint in by_content and any(map(item.overlaps, by_content[item.fingerprint]))
 
 
+def among(items: Items, reserved: Iterable[Item]) -> Mask:
+    """Which items are `overlapping` the reserved ones."""
+    reserved = Items.of(reserved)
+    marks = reserved.columns["fingerprint"]
+    found = items.columns["fingerprint"].where(marks.distinct().__contains__)
+    alike = reserved[marks.where(items[found].columns["fingerprint"].distinct().__contains__)]
+    found[found] = list(map(overlapping(alike), items[found]))
+    return found
+
+
 def roles_in(catalog: Catalog, split: str | int | None) -> list[str]:
     """Each item's role in a split; by default the first. "4+5" tests on two folds at once, and trains on the others.
 
@@ -111,9 +125,8 @@ def roles_in(catalog: Catalog, split: str | int | None) -> list[str]:
         if name.strip() not in catalog.splits:
             raise TercetError(f"{catalog.root} has no split '{name}'. {suggest(name, catalog.splits)}")
         places.append(catalog.splits.index(name.strip()))
-    order, listed = (TEST, VAL, UNUSED, TRAIN), [item.roles for item in catalog.items]
-    joined = {roles: min((roles[place] for place in places), key=order.index) for roles in set(listed)}
-    return [joined[roles] for roles in listed]
+    order, listed = (TEST, VAL, UNUSED, TRAIN), catalog.column("roles")
+    return listed.map(lambda roles: min((roles[place] for place in places), key=order.index)).tolist()
 
 
 def _for_tuning(items: Sequence[Item], roles: list[str]) -> list[str]:
@@ -154,19 +167,38 @@ def scored_parts(
     return parts
 
 
-def set_aside(items: Sequence[Item], recipe: Recipe) -> tuple[list[Item], list[Item]]:
+def set_aside(items: Sequence[Item], recipe: Recipe) -> tuple[Sequence[Item], Sequence[Item]]:
     """The pieces to train on, and those kept back for the verdict."""
     parts = pieces(items, recipe)
+    sample = parts[:: len(parts) // _ENOUGH + 1]
+    if len(sample) == len(parts) or len(set(sources_of(sample))) < 3 * FEWEST:
+        return _set_aside(parts, recipe)
+    held = _of_same_sources(parts, Items.of(_set_aside(sample, recipe)[1]))
+    return parts[~held], parts[held]
+
+
+def _of_same_sources(items: Items, some: Items) -> Mask:
+    """A group brings in its files' copies, and those their groups, until no more come."""
+    found, count = np.zeros(len(items), bool), 0
+    while len(some) > count:
+        count = len(some)
+        for name in ("group", "fingerprint"):
+            found |= items.columns[name].where((some.columns[name].distinct() - {"", 0}).__contains__)
+        some = items[found]
+    return found
+
+
+def _set_aside(parts: Sequence[Item], recipe: Recipe) -> tuple[Sequence[Item], Sequence[Item]]:
     share = min(recipe.train.hold_out, MOST_HELD / len(parts))
     if not share or len(parts) < 3 * FEWEST:
         return parts, []
-    if (sources := len(set(sources_of(items)))) >= 3 * FEWEST:
+    if (sources := len(set(sources_of(parts)))) >= 3 * FEWEST:
         share = max(share, FEWEST / sources)
         held = held_out(parts, share)
         if len({part.source for part in itertools.compress(parts, held)}) < FEWEST:
             held = held_out([part._replace(labels=()) for part in parts], share)  # folders of one recording each
         return apart(parts, held)
-    held = _whole_groups(parts, share) if any(item.group for item in items) else _endings(parts, share)
+    held = _whole_groups(parts, share) if any(part.group for part in parts) else _endings(parts, share)
     # With so few sources, each piece has to count as one in the verdict's intervals.
     train, kept = apart([part._replace(group=f"{part.fingerprint}@{part.start}") for part in parts], held)
     is_kept = overlapping(kept)

@@ -4,7 +4,7 @@ For each fold, a classifier learns from part of the pictures without any policy.
 five sub-policies that keep its loss low on the rest, which matches the augmented density to the plain one.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
@@ -36,7 +36,7 @@ _PICTURES = 256  # that each candidate is tried on
 def search(
     recipe: Recipe,
     root: Path,
-    items: list[Item],
+    items: Sequence[Item],
     folds: int,
     trials: int,
     keep: int,
@@ -81,7 +81,7 @@ def _propose(trial: Any) -> Iterator[SubPolicy]:
 
 
 class Judge:
-    def __init__(self, model: Model, root: Path, items: list[Item], device: torch.device) -> None:
+    def __init__(self, model: Model, root: Path, items: Sequence[Item], device: torch.device) -> None:
         assert isinstance(model.method, Supervised)
         self._recipe, self._method, self._device = model.recipe, model.method.to(device).eval(), device
         engine = Engine(Windows.of(model.recipe, ["video"], 1), root, device, 0)

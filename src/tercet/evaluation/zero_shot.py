@@ -36,7 +36,8 @@ def zero_shot_task(
     labelled = [item for item in catalog.items if item.labels]
     _, test = next(iter(scored_parts(catalog, split).values()))
     tested = [catalog.items[place] for place in test] if test or split in ROLE_NAMES else labelled
-    items, skipped = usable(tested, modalities, stills)
+    found, skipped = usable(tested, modalities, stills)
+    items = list(found)
     classes = sorted({label for item in labelled for label in item.labels})
     if not items or len(classes) < 2:
         raise TercetError(f"{catalog.root} needs usable test files, and two classes or more. {causes(skipped)}".strip())

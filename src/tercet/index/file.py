@@ -33,9 +33,9 @@ def version_of(item: Item) -> str:
 
 def first_version_of(item: Item) -> str:
     """What format 1 has in its place. It knew a large file by samples of its bytes, and by its modification time."""
-    if not item.info.sampled_hash:
+    if not item.sampled_hash:
         return version_of(item)
-    return f"{item.info.sampled_hash:x}-{item.stamp.split()[1]}{item.reading}"
+    return f"{item.sampled_hash:x}-{item.stamp.split()[1]}{item.reading}"
 
 
 def references(index: Path, **targets: Path) -> dict[str, Any]:

@@ -5,14 +5,15 @@ import marshal
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tercet.catalog.items import Item
+from tercet.catalog.columns import Column
+from tercet.catalog.items import Item, Items
+from tercet.media.info import Info
 from tercet.media.source import Source, open_source
 from tercet.packing.shards import Packed, Shards
-from tercet.runtime.collector import without_collecting
 
 
 class Store(NamedTuple):
@@ -27,25 +28,42 @@ class Store(NamedTuple):
         return nullcontext(Packed(self.shards, self.root / item.path, item))
 
 
+class _Flat:
+    """A column as three flat arrays, which all workers map from one file."""
+
+    _BLOCK = 8  # values that are stored together, which is quicker than storing each alone
+
+    def __init__(self, column: Column) -> None:
+        values, self._codes = column.compact()
+        # Version 2 of the format does not look for repeated objects.
+        blocks = [marshal.dumps(block, 2) for block in itertools.batched(values.tolist(), self._BLOCK, strict=False)]
+        self._bytes = np.frombuffer(b"".join(blocks), np.uint8)
+        self._offsets = np.cumsum([0, *map(len, blocks)])
+
+    def __getitem__(self, index: int) -> Any:
+        block, place = divmod(int(self._codes[index]), self._BLOCK)
+        return marshal.loads(self._bytes[self._offsets[block] : self._offsets[block + 1]].data)[place]
+
+
 class Corpus:
-    @without_collecting()
     def __init__(self, root: Path | Mapping[str, Store], items: Sequence[Item], shards: Shards | None = None) -> None:
         """`root` may be a store for each facet, whose items must come one facet after another to be trained on."""
         self._stores = root if isinstance(root, Mapping) else {item.facet: Store(root, shards) for item in items[:1]}
-        # Two flat arrays, which all workers map from one file.
-        rows = [marshal.dumps(item.plain()) for item in items]
-        self._bytes = np.frombuffer(b"".join(rows), np.uint8)
-        self._offsets = np.cumsum([0, *map(len, rows)])
+        self._count, columns = len(items), Items.of(items).columns
+        plain = columns | {"info": columns["info"].map(tuple)}  # as marshal needs it
+        self._columns = {name: _Flat(column) for name, column in plain.items()}
         self.facets: dict[str, range] = {}
-        first = 0
-        for name, group in itertools.groupby(item.facet for item in items):
-            self.facets[name] = range(first, first := first + len(list(group)))
+        for name in dict.fromkeys(columns["facet"].tolist()):
+            places = np.flatnonzero(columns["facet"].where(name.__eq__))
+            self.facets[name] = range(places[0], places[-1] + 1)
 
     def __len__(self) -> int:
-        return len(self._offsets) - 1
+        return self._count
 
     def __getitem__(self, index: int) -> Item:
-        return Item.of(marshal.loads(self._bytes[self._offsets[index] : self._offsets[index + 1]].data))
+        fields = {name: column[index] for name, column in self._columns.items()}
+        fields["info"] = Info._make(fields["info"])
+        return Item(**fields)
 
     def path(self, item: Item) -> Path:
         return self._stores[item.facet].root / item.path

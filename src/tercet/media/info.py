@@ -27,7 +27,6 @@ class Info(NamedTuple):
     has_track: bool = False  # of sound, even a silent one
     still: bool = False
     note: str = ""  # what is left unread or changed
-    sampled_hash: int = 0  # of a large file: what format 1 of models, plans and embeddings knew it by
     # Where the picture and the sound are.
     parts: tuple[tuple[Any, ...], ...] = ()  # each a Part's values, if there are several
     tracks: tuple[int, ...] = ()  # the picture's and the sound's place in a player's order of preference

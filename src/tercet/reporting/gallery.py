@@ -39,7 +39,7 @@ def _label(item: Item) -> str:
 def _modality(
     model: Model, plan: Plan, modality: str, media: bool, device: torch.device, workers: int | None
 ) -> dict[str, Any] | None:
-    def having(items: list[Item], count: int) -> list[Item]:
+    def having(items: Sequence[Item], count: int) -> list[Item]:
         return list(
             itertools.islice((i for i in some(items, 20 * count) if not obstacle(i, [modality], i.info.still)), count)
         )

@@ -4,7 +4,7 @@ import functools
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,9 +12,10 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from tercet.catalog.items import Item, Skipped
+from tercet.catalog.items import Item, Items, Skipped
 from tercet.encoders.encoder import Encoder
 from tercet.errors import TercetError
+from tercet.media.info import Info
 from tercet.recipes.loading import to_yaml, validate
 from tercet.recipes.settings import Recipe
 from tercet.runs import model_file
@@ -25,7 +26,7 @@ from tercet.runtime.identity import code_identity
 from tercet.runtime.outputs import Output
 from tercet.runtime.storage import UNFINISHED, atomic, csv_text, digest, write_text
 
-FORMAT = 2
+FORMAT = 3
 _LOCK_WAIT = 8  # seconds; the workers of a killed run hold on for up to five
 
 
@@ -36,18 +37,32 @@ class Plan:
     requested: Recipe  # as it was asked for
     recipe: Recipe  # with every choice made
     roots: dict[str, Path]  # by facet, with DATA under the empty name
-    items: list[Item]
-    held_out: list[Item] = field(default_factory=list)
+    items: Sequence[Item]
+    held_out: Sequence[Item] = ()
     skipped: list[Skipped] = field(default_factory=list)
     packed: list[str] = field(default_factory=list)  # the keys of `roots` that are read from a pack
-    for_teachers: list[Item] = field(default_factory=list)  # pictures that only train a teacher
+    for_teachers: Sequence[Item] = ()  # pictures that only train a teacher
     duplicates: list[dict[str, str]] = field(default_factory=list)
     teacher_steps: int | None = None  # the run's first length, which its teachers keep if it is trained further
     selection: dict[str, str] = field(default_factory=dict)  # the options that chose the items
     code: str = ""  # the identity of the code that began it
 
+    def __post_init__(self) -> None:
+        for name in _ITEM_LISTS:  # once, and so that equal plans compare as equal
+            object.__setattr__(self, name, Items.of(getattr(self, name)))
+
 
 _ITEM_LISTS = ("items", "held_out", "for_teachers")
+
+
+def _items_in(stored: Any) -> Items:
+    if isinstance(stored, dict):
+        return Items.from_json(stored)
+    # Formats 1 and 2 have a list for each item. In 2, the sampled hash is among its info.
+    return Items.of(
+        Item(path, tuple(labels), tuple(roles), *rest, Info.of(info[:10] + info[11:]), facet, *info[10:11])  # type: ignore[call-arg]
+        for path, labels, roles, *rest, info, facet in stored
+    )
 
 
 def read_metrics(folder: Path) -> list[dict[str, Any]]:
@@ -111,16 +126,17 @@ class RunFolder:
             stored = json.loads(self._plan.read_bytes())
             model_file.check_format(stored.pop("format_version", None), FORMAT, self._plan)
             stored |= {name: validate(Recipe, stored[name], str(self._plan)) for name in ("requested", "recipe")}
-            stored |= {name: list(map(Item.of, stored[name])) for name in _ITEM_LISTS}
+            stored |= {name: _items_in(stored[name]) for name in _ITEM_LISTS}
             stored["roots"] = {name: Path(root) for name, root in stored["roots"].items()}
             return Plan(**stored | {"skipped": [Skipped(*row) for row in stored["skipped"]]})
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise TercetError(f"{self._plan} is damaged, so the run cannot go on. Give --out a new folder.") from error
 
     @_on_first_rank
     def write_plan(self, plan: Plan) -> None:
         recipes = {"requested": plan.requested.model_dump(mode="json"), "recipe": plan.recipe.model_dump(mode="json")}
         stored = {"format_version": FORMAT, **vars(plan), **recipes, "code": plan.code or code_identity(plan.requested)}
+        stored |= {name: Items.of(stored[name]).to_json() for name in _ITEM_LISTS}
         write_text(self._plan, json.dumps(stored, default=os.fspath))
         copies = {"recipe.yaml": to_yaml(plan.recipe)}
         if plan.duplicates:

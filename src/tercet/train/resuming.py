@@ -1,9 +1,10 @@
 """Whether a command may carry on an existing run, and with which files."""
 
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 
-from tercet.catalog.items import Item, usable
+from tercet.catalog.items import Item, Items, usable
 from tercet.catalog.ranges import ranges_of
 from tercet.catalog.scanning import scan
 from tercet.errors import TercetError
@@ -64,18 +65,21 @@ def _with_files_as_they_are(run: RunFolder, plan: Plan, roots: dict[str, Path], 
     if roots.keys() != plan.roots.keys():
         facets = ", ".join(filter(None, plan.roots)) or "none"
         raise TercetError(f"{run.path} holds a run on other data; its facets are: {facets}. Give --out a new folder.")
-    old, recipe, changed = plan.items + plan.held_out + plan.for_teachers, plan.recipe, {}
+    old, recipe, changed = Items.joined([plan.items, plan.held_out, plan.for_teachers]), plan.recipe, {}
     for name, root in roots.items():
-        before = [item for item in old if item.facet == name]
-        pairs = list(zip(before, scan(root, before, workers, ranges=ranges_of(before)), strict=True))
-        if root != plan.roots[name] and 2 * sum(a.fingerprint in b.fingerprints for a, b in pairs) <= len(pairs):
+        before = old.of_facet(name)
+        after = scan(root, before, workers, ranges=ranges_of(before))
+        differs = before.differs(after)
+        pairs = list(zip(before[differs], after[differs], strict=True))
+        others = sum(was.fingerprint not in now.fingerprints for was, now in pairs)
+        if root != plan.roots[name] and 2 * others >= len(before):
             raise TercetError(f"{run.path} holds a run on different data: {plan.roots[name]}. Give --out a new folder.")
-        for was, now in (pair for pair in pairs if pair[0] != pair[1]):
+        for was, now in pairs:
             modalities = ("video",) if was.info.still else recipe.modalities
             if kept := usable([now], modalities, was.info.still, recipe.method.takes_either)[0]:
                 changed[was] = kept[0]
 
-    def updated(items: list[Item]) -> list[Item]:
+    def updated(items: Sequence[Item]) -> Sequence[Item]:
         return [changed.get(item, item) for item in items] if changed else items
 
     if roots == plan.roots and not changed:
