@@ -7,6 +7,7 @@ demo:
 	$(BIN)/tercet demo $(if $(DATA),"$(DATA)")
 
 test: lint
+	$(BIN)/python -m compileall -q src
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 lint:

@@ -2,12 +2,15 @@
 
 import sys
 from pathlib import Path
+from unittest import mock
 
+import pretend
 import torch
 from helpers import CPU
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+import tercet
 from tercet.catalog.inputs import with_classes
 from tercet.catalog.items import usable
 from tercet.catalog.opening import open_catalog
@@ -42,9 +45,31 @@ class Smooth(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
 
+def recipe_of(name, items, batch_size=24):
+    settings = CASES[name] | {"train.batch_size": batch_size, "train.precision": "fp32"}
+    recipe = load_recipe(name.split()[0], "tiny", settings)
+    return with_classes(recipe, items) if hasattr(recipe.method, "labels") else recipe
+
+
+def batches_of(recipe, root, items, device):
+    return Loader(recipe, Corpus(dict.fromkeys(KINDS, Store(root)), items), device, 0, lambda draw: 1 / 3).batches()
+
+
+def traffic(name, root, items):
+    """Of a second step on a pretend GPU: its waits for the device, and its gathers for each layer of batch norm."""
+    recipe, device = recipe_of(name, items, 8), torch.device("cuda", 0)
+    with pretend.gpu("cuda") as counts:
+        stepper, batches = Stepper(build_method(recipe), recipe, device), batches_of(recipe, root, items, device)
+        stepper(batches, Clock(5, 10, 1))
+        counts.clear()
+        with mock.patch("torch.distributed.all_gather", wraps=torch.distributed.all_gather) as gather:
+            stepper(batches, Clock(6, 10, 1))
+    layers = sum(hasattr(module, "running_mean") for module in stepper.method.modules())
+    return torch.tensor([counts["waits"], gather.call_count / max(layers, 1)])
+
+
 def step(name, root, items, poison=False):
-    recipe = load_recipe(name.split()[0], "tiny", CASES[name] | {"train.batch_size": 24, "train.precision": "fp32"})
-    recipe = with_classes(recipe, items) if hasattr(recipe.method, "labels") else recipe
+    recipe = recipe_of(name, items)
     method, found = build_method(recipe), {}
     if name.endswith("doubles"):
         method.double()
@@ -58,7 +83,7 @@ def step(name, root, items, poison=False):
         before_update(clock)
 
     method.before_update = keeping_gradients
-    batch = next(Loader(recipe, Corpus(dict.fromkeys(KINDS, Store(root)), items), CPU, 0, lambda draw: 1 / 3).batches())
+    batch = next(batches_of(recipe, root, items, CPU))
     if name.endswith("doubles"):
         batch = {key: x.double() for key, x in batch.items()}
     if poison and ranks.rank() == ranks.count() - 1:
@@ -73,9 +98,15 @@ def results(root):
     items = [
         item._replace(facet=name) for name, labels in KINDS.items() for item in scanned if item.labels[0] in labels
     ]
-    return {name: step(name, root, items) for name in CASES} | {"poisoned": step("mvma", root, items, poison=True)}
+    found = {name: step(name, root, items) for name in CASES}
+    if ranks.count() > 1:
+        found["poisoned"] = step("mvma", root, items, poison=True)
+        found["traffic"] = {name: traffic(name, root, items) for name in CASES if " " not in name}
+    return found
 
 
 if __name__ == "__main__":
+    scenes, run, out = map(Path, sys.argv[1:])
     with ranks.joined():
-        torch.save(results(Path(sys.argv[1])), f"{sys.argv[2]}/{ranks.rank()}.pt")
+        torch.save(results(scenes), out / f"{ranks.rank()}.pt")
+    tercet.embed(run, out / "clips", out / "two.parquet", workers=0)

@@ -130,7 +130,7 @@ def test_labels_follow_their_features_within_the_radius():
     assert not list(propagate(planes, planes[0], Propagation(radius=2, context=0)))[-1].argmax(0).any()
 
 
-def test_segmentation_beats_copying_the_first_mask(tmp_path):
+def write_moving_box(root):
     for frame in range(6):
         mask = np.zeros((128, 192), np.uint8)
         mask[32:96, 16 * frame :][:, :64] = 255
@@ -138,8 +138,12 @@ def test_segmentation_beats_copying_the_first_mask(tmp_path):
             ("JPEGImages", "jpg", np.dstack([mask, ~mask, 0 * mask])),
             ("Annotations", "png", mask),
         ):
-            (tmp_path / kind / "box").mkdir(parents=True, exist_ok=True)
-            Image.fromarray(pixels).save(tmp_path / kind / "box" / f"{frame:05}.{suffix}")
+            (root / kind / "box").mkdir(parents=True, exist_ok=True)
+            Image.fromarray(pixels).save(root / kind / "box" / f"{frame:05}.{suffix}")
+
+
+def test_segmentation_beats_copying_the_first_mask(tmp_path):
+    write_moving_box(tmp_path)
     result = tercet.evaluate(
         untrained(tmp_path, "mvma"), tmp_path, protocol="segment", set=["propagation.short_side=256"]
     )

@@ -24,6 +24,10 @@ from tercet.methods import build_method
 from tercet.packing.shards import read_shard
 from tercet.recipes.loading import load_recipe
 
+SETTINGS = ["train.log_every=1", "train.save_every=0", "train.precision=fp32"]  # bf16 rounds more than tests allow
+EIGHT_STEPS = ["--recipe=crisscross", "--size=tiny", "--batch-size=8", "--steps=8", "--no-report", "--workers=0"]
+EIGHT_STEPS += ["--device=cpu", *(f"--set={each}" for each in SETTINGS)]
+
 
 def two_nodes(*arguments, caches=(None, None)):
     with socket.socket() as probe:
@@ -63,9 +67,24 @@ def training_on_two_ranks(scenes, run):
 
 
 @pytest.fixture(scope="module")
-def steps(scenes, tmp_path_factory):
-    two_nodes(Path(__file__).with_name("ranks_script.py"), scenes, folder := tmp_path_factory.mktemp("ranks"))
-    return ranks_script.results(scenes), *(torch.load(folder / f"{rank}.pt") for rank in range(2))
+def script_results(scenes, run, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks")
+    shutil.copytree(scenes / "train", folder / "clips")
+    two_nodes(Path(__file__).with_name("ranks_script.py"), scenes, run, folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def steps(scenes, script_results):
+    return ranks_script.results(scenes), *(torch.load(script_results / f"{rank}.pt") for rank in range(2))
+
+
+@pytest.fixture(scope="module")
+def unbroken(scenes, tmp_path_factory):
+    """A folder with a run of two nodes and the cache of each; and what they printed."""
+    folder = tmp_path_factory.mktemp("nodes")
+    arguments = ["-m", "tercet", "pretrain", scenes, "--out", folder / "run", *EIGHT_STEPS, "--json"]
+    return folder, two_nodes(*arguments, caches=(folder / "a", folder / "b"))
 
 
 @pytest.mark.parametrize("name", ranks_script.CASES)
@@ -81,50 +100,55 @@ def test_two_ranks_give_one_ranks_loss_gradients_and_statistics(steps, name):
         assert (ours - theirs).norm() < (tolerance if gradients else 1e-5) * theirs.norm()
 
 
+def test_on_two_ranks_no_step_waits_for_the_device_and_views_share_their_exchanges(steps):
+    traffic = steps[1]["traffic"]
+    assert {name: int(waits) for name, (waits, _) in traffic.items()} == dict.fromkeys(traffic, 0)
+    assert traffic["mvma"][1] <= 2  # for the large views, and for the small; there are eight
+
+
 def test_a_nan_on_one_rank_makes_every_rank_skip_the_step(steps):
     untouched = build_method(load_recipe("mvma", "tiny", {"method.labels": list("abcdef")})).state_dict()
-    for weights in (each["poisoned"] for each in steps):
+    for weights in (each["poisoned"] for each in steps[1:]):
         assert all(torch.equal(x, untouched[key]) for key, x in weights.items() if x.is_floating_point())
 
 
-def test_a_run_on_two_nodes_with_their_own_caches_goes_on_with_one_rank(scenes, tmp_path):
-    options = ["--recipe=crisscross", "--size=tiny", "--batch-size=8", "--steps=12"]
-    settings = ["train.log_every=1", "train.precision=fp32"]  # bf16 rounds more than the comparison allows
-    options += [f"--set={each}" for each in settings]
-    arguments = ["-m", "tercet", "pretrain", scenes, "--out", tmp_path / "run", *options, "--no-report", "--json"]
-    printed = two_nodes(*arguments, caches=(tmp_path / "a", tmp_path / "b"))
-    assert (json.loads(printed[0])["steps"], printed[1]) == (12, "")
-    assert len(list(tmp_path.glob("run/tensorboard/*"))) == 2  # of the steps, and of the verdict
-    assert [sum(len(read_shard(path)) for path in tmp_path.glob(f"{node}/packs/*/*.arrow")) for node in "ab"] == [
-        30,
-        30,
-    ]
-    tercet.pretrain(scenes, tmp_path / "run", steps=14, set=settings, **QUICK)
-    tercet.pretrain(scenes, tmp_path / "one", steps=12, set=settings, **QUICK)
+def test_a_run_on_two_nodes_with_their_own_caches_goes_on_with_one_rank(unbroken, scenes, tmp_path):
+    folder, printed = unbroken
+    assert (json.loads(printed[0])["steps"], printed[1]) == (8, "")
+    assert len(list(folder.glob("run/tensorboard/*"))) == 2  # of the steps, and of the verdict
+    for node in "ab":
+        assert sum(len(read_shard(path)) for path in folder.glob(f"{node}/packs/*/*.arrow")) == 30
+    shutil.copytree(folder / "run", tmp_path / "run")
+    tercet.pretrain(scenes, tmp_path / "run", steps=10, set=SETTINGS, **QUICK)
+    tercet.pretrain(scenes, tmp_path / "one", steps=1, set=SETTINGS, **QUICK)
     two, one = (
         [json.loads(line) for line in (tmp_path / n / "metrics.jsonl").read_text().splitlines()] for n in ("run", "one")
     )
-    assert [row["step"] for row in two] == list(range(1, 15)) and two[0]["loss"] == pytest.approx(
+    assert [row["step"] for row in two] == list(range(1, 11)) and two[0]["loss"] == pytest.approx(
         one[0]["loss"], abs=1e-4
     )
 
 
-def test_evaluation_is_the_same_on_1_2_and_3_ranks_and_work_is_counted_once(run, scenes, tmp_path, monkeypatch):
+def test_evaluation_is_the_same_on_one_and_three_ranks_and_work_is_counted_once(run, scenes, tmp_path, monkeypatch):
     for number, path in zip(range(101), sorted(scenes.rglob("*.mp4")) * 3, strict=False):
         (target := tmp_path / "data" / path.relative_to(scenes)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, target.with_stem(f"copy-{number}"))
     results = []
-    for devices in ("cpu", "cpu,cpu", "cpu,cpu,cpu"):
+    for devices in ("cpu", "cpu,cpu,cpu"):
         monkeypatch.setenv("TERCET_CACHE", str(tmp_path / devices))
         results.append(
             tercet.evaluate(run, tmp_path / "data", modality="audio", control=False, device=devices, workers=0)
         )
     assert all(result.pop("seconds_per_file") > 0 for result in results)
-    assert results[0] == results[1] == results[2] and results[0]["splits"][0]["train"] + results[0]["items"] == 101
-    tables = [
-        parquet.read_table(tercet.embed(run, scenes, tmp_path / f"{n}.parquet", device=devices, workers=0)["out"])
-        for n, devices in enumerate(("cpu", "cpu,cpu"))
-    ]
+    assert results[0] == results[1] and results[0]["splits"][0]["train"] + results[0]["items"] == 101
+
+
+def test_an_index_of_two_ranks_is_one_ranks_and_one_rank_goes_on_with_it(script_results, run, scenes, tmp_path):
+    clips = script_results / "clips"
+    shutil.copytree(scenes / "val", clips / "more")
+    assert tercet.embed(run, clips, script_results / "two.parquet", workers=0)["embedded"] == 12
+    tercet.embed(run, clips, tmp_path / "one.parquet", workers=0)
+    tables = [parquet.read_table(path) for path in (tmp_path / "one.parquet", script_results / "two.parquet")]
     assert tables[0]["path"] == tables[1]["path"] and len(tables[0]) == 84
     np.testing.assert_allclose(*(table["embedding"].to_pylist() for table in tables), atol=1e-4)
 
@@ -146,18 +170,15 @@ def test_ranks_that_share_a_cache_pack_each_file_once_and_a_dead_one_stops_them_
     assert gone(family) and sum(len(read_shard(path)) for path in cache.glob("packs/*/*.arrow")) == 30
 
 
-def test_a_rank_killed_under_torchrun_is_restarted_and_ends_in_the_same_weights(scenes, tmp_path):
-    options = ["--recipe=crisscross", "--size=tiny", "--batch-size=8", "--steps=8", "--no-report", "--device=cpu"]
-    options += ["--set=train.save_every=0", "--set=train.hold_out=0", "--workers=0"]
+def test_a_rank_killed_under_torchrun_is_restarted_and_ends_in_the_same_weights(unbroken, scenes, tmp_path):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    torchrun += ["--nproc-per-node=2", "--max-restarts=1", "-m", "tercet", "pretrain", scenes, *options, "--out"]
-    whole = subprocess.run([*torchrun, tmp_path / "whole"], capture_output=True, text=True)
-    assert whole.returncode == 0 and "unused parameters" not in whole.stderr
+    torchrun += ["--nproc-per-node=2", "--max-restarts=1", "-m", "tercet", "pretrain", scenes, *EIGHT_STEPS, "--out"]
     with started([*torchrun, tmp_path / "run"]) as process:
         wait_for(tmp_path / "run/checkpoint.pt", process)
         next(child for child in psutil.Process(process.pid).children() if child.environ().get("RANK") == "1").kill()
-        assert "Resuming from step" in process.communicate(timeout=200)[1] and process.returncode == 0
-    assert same_weights(tmp_path / "run", tmp_path / "whole")
+        said = process.communicate(timeout=200)[1]
+    assert "Resuming from step" in said and "unused parameters" not in said and process.returncode == 0
+    assert same_weights(tmp_path / "run", unbroken[0] / "run")
 
 
 def test_a_signal_to_one_rank_stops_them_all_and_is_no_death(scenes, tmp_path):

@@ -33,10 +33,21 @@ _STAMPS_PER_JOB = 50_000  # with fewer files, starting workers takes longer than
 _FINDINGS = ("stamp", "fingerprint", "sampled_hash", "info")
 
 
+def _stat_on_windows(path: Path | str) -> os.stat_result:
+    """There, only an open file tells when it was last changed. Asked by name, it tells when it was made."""
+    if Path(path).is_dir():
+        return Path(path).stat()
+    with Path(path).open("rb", buffering=0) as file:
+        return os.fstat(file.fileno())
+
+
+_stat = _stat_on_windows if os.name == "nt" else os.stat
+
+
 def stamp_of(path: Path | str, of_frames: bool = False) -> str:
     """The change time is part of it, because copying tools can restore the modification time."""
     try:
-        stat = os.stat(path)  # noqa: PTH116 (making a Path takes longer than this call)
+        stat = _stat(path)
         if of_frames:
             return digest([stamp_of(frame) for frame in frame_files(Path(path))])
     except OSError:

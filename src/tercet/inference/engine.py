@@ -20,21 +20,26 @@ from tercet.augment.sounds import SoundPipeline
 from tercet.inference.reading import Read, Stores, jobs_of, read_job
 from tercet.inference.stretches import Stretch, Windows
 from tercet.runtime import ranks
-from tercet.runtime.hardware import own_threads, thread_pool, upload
+from tercet.runtime.hardware import download, own_threads, thread_pool, upload
 from tercet.runtime.pool import run_all
 
 type Network = Callable[[Tensor], Tensor]  # from a model's input for some windows to [windows, D]
 type Networks[Key] = Mapping[Key, tuple[str, Network]]  # each with its modality
 type Job = list[tuple[Stretch, Read]]
+type Result[Key] = tuple[Stretch, dict[Key, Tensor] | str]
 
 _VALUES_PER_PASS = {"cpu": 1_000_000, "cuda": 40_000_000}
 _ON_OTHER_DEVICES = 10_000_000
 
 
+def _in_passes(network: Network, x: Tensor) -> Tensor:
+    parts = x.split(max(1, _VALUES_PER_PASS.get(x.device.type, _ON_OTHER_DEVICES) // x[0].numel()))
+    return torch.cat([network(part) for part in parts]).float()
+
+
 def in_passes(network: Network, x: Tensor) -> Tensor:
     """[B, D] on the CPU, from passes that are small enough for the device."""
-    parts = x.split(max(1, _VALUES_PER_PASS.get(x.device.type, _ON_OTHER_DEVICES) // x[0].numel()))
-    return torch.cat([network(part) for part in parts]).float().cpu()
+    return _in_passes(network, x).cpu()
 
 
 def _side_by_side(network: Network, x: Tensor) -> Tensor:
@@ -42,7 +47,7 @@ def _side_by_side(network: Network, x: Tensor) -> Tensor:
 
     Threads that share a pass wait for one another at every layer, and a reader may hold the core of any of them.
     """
-    run, threads = torch.no_grad()(partial(in_passes, network)), own_threads()
+    run, threads = torch.no_grad()(partial(_in_passes, network)), own_threads()
     if not x.is_cpu or (count := min(threads, len(x))) == 1:
         return run(x)
     with thread_pool(count, threads // count) as pool:
@@ -73,20 +78,17 @@ class Engine:
             rng = np.random.default_rng([self.plan.seed, job[0][0].seed, 2])
             yield modality, list(arrays), self._pipelines[modality](upload(list(arrays.values()), self.device), rng)
 
-    def encoded[Key: Hashable](
-        self, networks: Networks[Key], stretches: Iterable[Stretch]
-    ) -> Iterator[tuple[Stretch, dict[Key, Tensor] | str]]:
+    def encoded[Key: Hashable](self, networks: Networks[Key], stretches: Iterable[Stretch]) -> Iterator[Result[Key]]:
         """Each stretch in order, with its networks' outputs [windows, D] on the CPU, or the reason why it has none.
 
         All networks share one decoding. Ranks share the work, and each gets all the results.
         """
 
-        def results_by_job() -> Iterator[list[tuple[Stretch, dict[Key, Tensor] | str]]]:
-            for jobs in self._batched(self.decoded(stretches, slice(ranks.rank(), None, ranks.count()))):
-                results = iter(self._encode(networks, list(itertools.chain(*jobs))))
-                yield from (list(itertools.islice(results, len(job))) for job in jobs)
-
-        return itertools.chain.from_iterable(ranks.in_turn(results_by_job()))
+        batches = self._batched(self.decoded(stretches, slice(ranks.rank(), None, ranks.count())))
+        begun = (self._encode(networks, jobs) for jobs in batches)
+        if self.device.type == "cuda":  # which then has the next batch to work on, while this one's results are used
+            begun = (now for now, _ in itertools.pairwise(itertools.chain(begun, [iter(())])))
+        return itertools.chain.from_iterable(ranks.in_turn(itertools.chain.from_iterable(begun)))
 
     def _batched(self, jobs: Iterator[Job]) -> Iterator[list[Job]]:
         """Enough jobs to keep the device busy. Random ones go alone, so that their draws depend on nothing else."""
@@ -102,18 +104,24 @@ class Engine:
         if batch:
             yield batch
 
-    def _encode[Key: Hashable](
-        self, networks: Networks[Key], job: Job
-    ) -> list[tuple[Stretch, dict[Key, Tensor] | str]]:
-        outputs: list[dict[Key, Tensor]] = [{} for _ in job]
-        for modality, places, x in self.prepared(job):
-            sizes = [len(job[place][1]) for place in places]
+    def _encode[Key: Hashable](self, networks: Networks[Key], jobs: list[Job]) -> Iterator[list[Result[Key]]]:
+        """Gives the device its work now. Only iterating over the jobs' results waits for it."""
+        reads, coming = list(itertools.chain(*jobs)), []
+        for modality, places, x in self.prepared(reads):
             for key, (its_modality, network) in networks.items():
                 if its_modality == modality:
-                    for place, rows in zip(places, _side_by_side(network, x).split(sizes), strict=True):
-                        outputs[place][key] = rows
-        pairs = zip(job, outputs, strict=True)
-        return [(stretch, read if isinstance(read, str) else rows) for (stretch, read), rows in pairs]
+                    coming.append((key, places, download(_side_by_side(network, x))))
+
+        def by_job() -> Iterator[list[Result[Key]]]:
+            outputs: list[dict[Key, Tensor]] = [{} for _ in reads]
+            for key, places, arrived in coming:
+                for place, rows in zip(places, arrived().split([len(reads[p][1]) for p in places]), strict=True):
+                    outputs[place][key] = rows
+            pairs = zip(reads, outputs, strict=True)
+            results = ((stretch, read if isinstance(read, str) else rows) for (stretch, read), rows in pairs)
+            yield from (list(itertools.islice(results, len(job))) for job in jobs)
+
+        return by_job()
 
     @cached_property
     def _pipelines(self) -> dict[str, PicturePipeline | SoundPipeline]:

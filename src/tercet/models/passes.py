@@ -1,12 +1,23 @@
 """Several views of a batch through one network, each with batch-norm statistics of its own."""
 
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from tercet.models.sharing import SharedNorms
+from tercet.runtime import ranks
+
 
 def per_view(network: nn.Module, views: Tensor) -> Tensor:
     """[V, B, ...] to [V, B, D]. Without batch norm, one pass serves them all."""
-    if any(isinstance(module, _BatchNorm) for module in network.modules()):
+    norms = [module for module in network.modules() if isinstance(module, _BatchNorm)]
+    if norms and ranks.count() == 1:
         return torch.stack([network(view) for view in views])
-    return network(views.flatten(0, 1)).unflatten(0, views.shape[:2])  # type: ignore[no-any-return]
+    # So it does on several ranks, which then exchange a layer's statistics once, and not once for each view.
+    with SharedNorms(len(views)) if norms else nullcontext():
+        outputs: Tensor = network(views.flatten(0, 1))
+    if counts := [n.num_batches_tracked for n in norms if n.training and n.num_batches_tracked is not None]:
+        torch.foreach.add_(counts, len(views) - 1)
+    return outputs.unflatten(0, views.shape[:2])  # type: ignore[no-any-return]

@@ -1,6 +1,7 @@
 """Making several ranks' parts of a batch act as one batch: gathered rows, and synchronised batch norm."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,16 +17,16 @@ class _SharedNorm(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, x: Tensor, mean: Tensor, scale: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        """`scale` is one over the standard deviation. All but `x` are [C, 1, ...]."""
+        """`scale` is one over the standard deviation. `x` is [V, B, C, ...], and the others [V, 1, C, 1, ...]."""
         context.save_for_backward(x, mean, scale, weight)
         return torch.addcmul(bias - mean * scale * weight, x, scale * weight).to(x.dtype)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         (x, mean, scale, weight), [grad] = context.saved_tensors, gradients
-        normal, axes = (x - mean).mul_(scale), [0, *range(2, x.ndim)]
+        normal, axes = (x - mean).mul_(scale), [1, *range(3, x.ndim)]
         sums = torch.stack([grad.sum(axes, dtype=mean.dtype), (grad * normal).sum(axes)]).view(2, *mean.shape)
-        shift, slope = ranks.mean(sums) * (x.shape[1] / x.numel())
+        shift, slope = ranks.mean(sums) * (mean.numel() / x.numel())
         inward = normal.mul_(-slope).add_(grad).sub_(shift).mul_(scale * weight)
         return inward.to(x.dtype), None, None, sums[1], sums[0]
 
@@ -56,27 +57,35 @@ def _batch_norm(
     training: bool = False,
     momentum: float = 0.1,
     eps: float = 1e-5,
+    views: int = 1,
 ) -> Tensor:
     if not training:
         return functional.batch_norm(input, running_mean, running_var, weight, bias, training, momentum, eps)
     # Every rank has as many samples, so unlike PyTorch's own it needs no counts, and never waits for the device.
-    kind, shape = torch.promote_types(input.dtype, torch.float32), (-1,) + (1,) * (input.ndim - 2)
+    x, kind = input.unflatten(0, (views, -1)), torch.promote_types(input.dtype, torch.float32)
     with torch.no_grad():
-        spread, centre = torch.var_mean(input.to(kind), [0, *range(2, input.ndim)], correction=0)
+        spread, centre = torch.var_mean(x.to(kind), [1, *range(3, x.ndim)], correction=0)
         spreads, centres = gathered(torch.stack([spread, centre])[None]).unbind(1)
         between, mean = torch.var_mean(centres, 0, correction=0)
         variance = spreads.mean(0) + between
         if running_mean is not None and running_var is not None:
-            values = ranks.count() * input.numel() // input.shape[1]
-            running_mean.lerp_(mean, momentum)
-            running_var.lerp_(variance * values / (values - 1), momentum)
+            values = ranks.count() * x.numel() // mean.numel()
+            for its_mean, its_variance in zip(mean, variance * values / (values - 1), strict=True):
+                running_mean.lerp_(its_mean, momentum)
+                running_var.lerp_(its_variance, momentum)
     weight, bias = torch.ones_like(mean) if weight is None else weight, torch.zeros_like(mean) if bias is None else bias
-    settings = (each.view(shape) for each in (mean, (variance + eps).rsqrt(), weight, bias))
-    return _SharedNorm.apply(input, *settings)  # type: ignore[no-any-return]
+    shape = (views, 1, -1) + (1,) * (input.ndim - 2)
+    settings = (each.expand_as(mean).view(shape) for each in (mean, (variance + eps).rsqrt(), weight, bias))
+    return _SharedNorm.apply(x, *settings).flatten(0, 1)  # type: ignore[no-any-return]
 
 
 class SharedNorms(TorchFunctionMode):
     """Inside it, every batch norm takes its statistics over all ranks, whatever module calls it."""
 
+    def __init__(self, views: int = 1) -> None:
+        """A pass may hold several `views` of a batch, one after another. Each has statistics of its own."""
+        super().__init__()
+        self._batch_norm = partial(_batch_norm, views=views)
+
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return (_batch_norm if func is functional.batch_norm else func)(*args, **(kwargs or {}))
+        return (self._batch_norm if func is functional.batch_norm else func)(*args, **(kwargs or {}))

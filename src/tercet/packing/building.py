@@ -26,7 +26,7 @@ from tercet.runtime.storage import UNFINISHED, write_text
 
 Segment = tuple[Item, int]
 
-_BYTES_PER_PIXEL, _BYTES_PER_SAMPLE = 0.045, 1.4  # a little above what Kinetics takes
+_BYTES_PER_PIXEL, _BYTES_PER_SAMPLE = 0.045, 2  # a little above what Kinetics takes
 _SECONDS_PER_DIRECT_READ = 2.0  # reading one sample directly costs about as much as packing this much footage
 _SEGMENTS_PER_SHARD = 256
 

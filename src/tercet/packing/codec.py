@@ -1,4 +1,4 @@
-"""The pack's coding: H.264 that is cheap to enter anywhere, and FLAC, as bare packets with checksums."""
+"""The pack's coding: H.264 that is cheap to enter anywhere, and 16-bit samples, as bare packets with checksums."""
 
 import functools
 import itertools
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import av
 import numpy as np
-from av import AudioFrame, VideoFrame
+from av import VideoFrame
 from av.video.frame import PictureType
 
 from tercet.media.info import Info
@@ -25,7 +25,7 @@ from tercet.recipes.settings import Recipe
 
 SEGMENT = 20  # seconds coded on their own, which bounds the memory and time of one job
 GOP = 8  # frames from one keyframe to the next
-BLOCK = 8192  # samples in a FLAC packet
+BLOCK = 8192  # samples in a packet. They are not compressed, since FLAC takes a seventh of the workers' time
 _CHECKSUM = 4  # bytes
 # Decoding time follows the bit rate, so the bits go to fidelity alone, not to what pleases the eye.
 _FIDELITY = "aq-mode=0:psy=0:partitions=none:chroma-qp-offset=-2"
@@ -39,7 +39,7 @@ class Format(NamedTuple):
     short_side: int
     crf: int
     sample_rate: int
-    version: int = 3
+    version: int = 4
     consecutive: bool = False  # each video at its own rate, where that is known
 
     @classmethod
@@ -79,7 +79,7 @@ def encode(path: Path, info: Info, segment: int, form: Format) -> dict[str, list
             count = max(1, math.ceil(end * form.sample_rate) - first)
             coded["sound"] = _encode_sound(recording.sound(first, count, form.sample_rate))
     return {
-        kind: [bytes(packet) + zlib.crc32(packet).to_bytes(_CHECKSUM) for packet in packets if packet.size]
+        kind: [bytes(packet) + zlib.crc32(packet).to_bytes(_CHECKSUM) for packet in packets]
         for kind, packets in coded.items()
     }
 
@@ -95,46 +95,40 @@ def _encode_picture(recording: Recording, shot: Shot, form: Format) -> list[Any]
         frame = renderer(source)
         frame.pts, frame.time_base, frame.pict_type = number, encoder.time_base, PictureType.NONE
         packets += encoder.encode(frame)
-    return [*packets, *encoder.encode(None)]
+    return [packet for packet in (*packets, *encoder.encode(None)) if packet.size]
 
 
 def _encode_sound(wave: Wave) -> list[Any]:
     samples = (np.pad(wave, (0, -len(wave) % BLOCK)) * 32768).round().clip(-32768, 32767).astype(np.int16)
-    frame = AudioFrame.from_ndarray(samples[None], format="s16", layout="mono")
-    encoder: Any = av.CodecContext.create("flac", "w")
-    encoder.format, encoder.layout = "s16", "mono"
-    encoder.sample_rate = frame.sample_rate = 16000  # only a label, which FLAC could not give every rate
-    encoder.options = {"frame_size": str(BLOCK), "compression_level": "0"}
-    return [*encoder.encode(frame), *encoder.encode(None)]
+    return list(samples.reshape(-1, BLOCK))
 
 
 @functools.lru_cache(maxsize=16)
-def _decoder(codec: str, *owner: int) -> Any:
+def _decoder(*owner: int) -> Any:
     """Opening a decoder or changing its size costs as much as several frames, so each thread keeps one per size."""
-    decoder = av.CodecContext.create(codec, "r")
+    decoder = av.CodecContext.create("h264", "r")
     decoder.thread_count = 1
-    decoder.options = {"enable_er": "0"} if codec == "h264" else {}  # checksums leave no errors to conceal
+    decoder.options = {"enable_er": "0"}  # checksums leave no errors to conceal
     return decoder
 
 
-def _decode(codec: str, stored: Sequence[Any], *size: int) -> Iterator[Any]:
-    """All packets are checked at once, but decoded only as they are used, which keeps the frames in the CPU's cache."""
-    decoder, packets = _decoder(codec, threading.get_ident(), *size), []
-    for buffer in stored:
-        data = memoryview(buffer)
-        body = data[:-_CHECKSUM]
-        if not body or zlib.crc32(body) != int.from_bytes(data[-_CHECKSUM:]):
-            raise DamagedError
+def _checked(stored: Any) -> memoryview:
+    data = memoryview(stored)
+    body = data[:-_CHECKSUM]
+    if not body or zlib.crc32(body) != int.from_bytes(data[-_CHECKSUM:]):
+        raise DamagedError
+    return body
+
+
+def decode_picture(size: tuple[int, int], stored: Sequence[Any]) -> Iterator[VideoFrame]:
+    """From a keyframe on. All are checked at once, but decoded only as they are used, while in the CPU's cache."""
+    decoder, packets = _decoder(threading.get_ident(), *size), []
+    for body in map(_checked, stored):
         packets.append(av.Packet(len(body)))  # a copy, since decoders read a little past the end
         packets[-1].update(body)
     return itertools.chain.from_iterable(map(decoder.decode, packets))
 
 
-def decode_picture(size: tuple[int, int], packets: Sequence[Any]) -> Iterator[VideoFrame]:
-    """`packets` begin with a keyframe."""
-    return _decode("h264", packets, *size)
-
-
-def decode_sound(packets: Sequence[Any]) -> Wave:
-    blocks = [np.frombuffer(frame.planes[0], np.int16, BLOCK) for frame in _decode("flac", packets)]
-    return np.concatenate(blocks, dtype=np.float32) / np.float32(32768)
+def decode_sound(stored: Sequence[Any]) -> Wave:
+    blocks = [np.frombuffer(_checked(packet), np.int16) for packet in stored]
+    return np.concatenate(blocks, dtype=np.float32) * np.float32(1 / 32768)

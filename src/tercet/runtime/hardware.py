@@ -2,9 +2,10 @@
 
 import ctypes
 import functools
+import os
 import platform
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -29,6 +30,10 @@ def pick_device(name: str | torch.device | None) -> torch.device:
     if name is None or name == "auto":
         name = "cuda" if kind == "cuda" else "cpu"
     if name == kind and ranks.count() > 1:
+        if ranks.local_count() > count and "SLURM_LOCALID" not in os.environ:  # which may show a task only its own
+            raise TercetError(
+                f"This machine has {ranks.local_count()} ranks and {count} GPUs. Start a rank for each GPU."
+            )
         name = f"{kind}:{ranks.local_rank() % count}"
     names = str(name).split(",")
     name = names[ranks.local_rank() % len(names)].strip()
@@ -106,6 +111,20 @@ def upload(arrays: Sequence[NDArray[Any]], device: torch.device) -> torch.Tensor
         torch.cuda.current_stream().wait_stream(_copy_stream(device))
         x.record_stream(torch.cuda.current_stream())
     return x
+
+
+def download(x: torch.Tensor) -> Callable[[], torch.Tensor]:
+    """Begins a copy to the CPU. Calling the result waits for that, and not for the device's later work."""
+    if x.device.type != "cuda":
+        return x.cpu
+    pinned = x.to("cpu", non_blocking=True)
+    copied = torch.cuda.current_stream(x.device).record_event()
+
+    def arrived() -> torch.Tensor:
+        copied.synchronize()
+        return pinned.clone()  # since pinned memory is scarce
+
+    return arrived
 
 
 @contextmanager

@@ -10,6 +10,18 @@ STOP_SIGNALS = tuple(getattr(signal, name) for name in _NAMES if hasattr(signal,
 
 
 @contextmanager
+def keeping_handlers() -> Iterator[None]:
+    """Around a library's call that puts in signal handlers of its own, and leaves them there."""
+    before = {number: signal.getsignal(number) for number in signal.valid_signals()}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            if signal.getsignal(number) != handler:
+                signal.signal(number, handler)
+
+
+@contextmanager
 def deferring_signals() -> Iterator[list[int]]:
     """Hold back Ctrl-C, SIGTERM and SIGUSR1 until the block ends. A second Ctrl-C is not held back.
 
