@@ -6,9 +6,10 @@ demo:
 	@scripts/venv.sh demo
 	$(BIN)/tercet demo $(if $(DATA),"$(DATA)")
 
+# Two processes, with a core each. Tests of the workers ask for their own.
 test: lint
 	$(BIN)/python -m compileall -q src
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 PYTHON_CPU_COUNT=1 $(BIN)/pytest -n 2 --dist loadfile
 
 lint:
 	@scripts/venv.sh test

@@ -4,6 +4,7 @@ The shell's time includes starting Python and PyTorch. Each of the two has a cac
 have a peer, so the baseline is FFmpeg or Pillow decoding the whole input once, on every core. Arguments name commands.
 """
 
+import functools
 import json
 import multiprocessing
 import os
@@ -16,6 +17,7 @@ import torch
 from common import DATA, SHARED, TERCET, WORK, measure
 from inputs import made
 from PIL import Image
+from serving import INDEX, write_index
 
 import tercet
 from tercet.catalog.folders import is_media
@@ -47,6 +49,10 @@ CASES = [
     ("one hour, by 10 s", "embed", ["run", made("hours-1")], {"out": "long.parquet", "window": 10}),
     ("12 photos of 12 MP", "embed", ["photos", PHOTOS], {"out": "photos.parquet"}),
     ("by a 1080p clip", "search", ["long.parquet", HD], {}),
+    ("one hour, from one example", "events", ["long.parquet"], {"examples": WORK / "hour.csv"}),
+    ("100,000 rows, from one example", "events", [INDEX], {"examples": WORK / "large.csv", "top": 100}),
+    ("one hour", "cluster", ["long.parquet"], {}),
+    ("100,000 rows", "cluster", [INDEX], {}),
     ("100 clips", "tag", ["probe", FEW], {}),
     ("4 clips in 1080p HEVC", "tag", ["probe", HEVC], {}),
     ("52 clips", "caption", ["words", MSVD], {}),
@@ -57,6 +63,7 @@ CASES = [
     ("the video backbone", "import_weights", [], {"video": WEIGHTS, "out": "imported"}),
     ("Imagenette, 20 steps and 10 trials", "find_policy", [PICTURES], SEARCH),
     ("100 clips, 2 runs of 10 steps", "study", ["crisscross-per-frame", FEW], {"out": "study", **BRIEF}),
+    ("what all these left", "cache", [], {}),
     ("6 s of training", "demo", [], {"minutes": 0.1}),
 ]
 
@@ -72,8 +79,9 @@ def decode(path: Path) -> None:
             pass
 
 
-def baseline(arguments: list[object]) -> str:
-    inputs = [path for each in arguments if isinstance(each, Path) for path in (each, *each.rglob("*"))]
+@functools.cache
+def baseline(*given: Path) -> str:
+    inputs = [path for each in given for path in (each, *each.rglob("*"))]
     began = time.perf_counter()
     with multiprocessing.Pool(cores()) as pool:
         decoded = pool.map(decode, [path for path in inputs if is_media(path.name)], 1)
@@ -89,6 +97,9 @@ def enter(folder: Path) -> None:
 if __name__ == "__main__":
     layout = json.loads((SHARED / "specs/crisscross-weight-layout.json").read_bytes())["video"]
     torch.save({name: torch.ones(shape) for name, shape in layout.items()}, WEIGHTS)
+    write_index(100_000)
+    for name, path in (("hour", "long.mp4"), ("large", "000001")):
+        (WORK / f"{name}.csv").write_text(f"path,start,end,label\n{path},10,12,it\n")
     for command in ([*TERCET, "--help"], [sys.executable, "-c", "import torch"]):
         print(f"`{command[-1]}`: {min(measure(*command)[0] for _ in range(3)):.2f} s")
     print("\n| Command | Input | Shell (s) | Function (s) | Decoding alone (s) | Peak MB |\n|---|---|---|---|---|---|")
@@ -100,5 +111,6 @@ if __name__ == "__main__":
         enter(WORK / "function")
         function, began = getattr(tercet, name), time.perf_counter()
         function(*arguments, **options)
-        figures = f"{seconds:.1f} | {time.perf_counter() - began:.1f} | {baseline(arguments)} | {peak:.0f}"
+        own, paths = time.perf_counter() - began, [each for each in arguments if isinstance(each, Path)]
+        figures = f"{seconds:.1f} | {own:.1f} | {baseline(*paths)} | {peak:.0f}"
         print(f"| `{command}` | {title} | {figures} |", flush=True)

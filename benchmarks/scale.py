@@ -3,6 +3,7 @@
 The large catalog is links to one clip. Its scan is written straight into the cache, and it is read without a pack.
 """
 
+import multiprocessing
 import os
 import shutil
 import subprocess
@@ -39,8 +40,16 @@ def link_catalog(root: Path, count: int) -> None:
     scanning.write_cache(scanning.cache_of(root), Items.of(sorted(known)))
 
 
+def look_at(folder: Path) -> int:
+    return sum(os.stat(entry.path).st_size for entry in os.scandir(folder))  # noqa: PTH116
+
+
 def start_up(work: Path, count: int) -> None:
     link_catalog(work / "many", count)
+    began = time.perf_counter()
+    with multiprocessing.get_context("fork").Pool() as pool:
+        pool.map(look_at, (work / "many").iterdir())
+    print(f"Listing the files and asking each for its size, on every core: {time.perf_counter() - began:.1f} s.")
     arguments = [
         *TERCET,
         "pretrain",

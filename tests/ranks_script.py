@@ -29,6 +29,7 @@ CASES = {
     "crisscross": {},
     "crisscross in doubles": {},
     "mvma": {},
+    "mvma on a resnet": {"picture": {"backbone": "timm/resnet10t", "width": 8}},
     "mvma-vit": {"picture.drop_path": 0},
     "supervised": {},
     "mufi": {"method": FACETS, "picture.width": 8},
@@ -101,7 +102,9 @@ def results(root):
     found = {name: step(name, root, items) for name in CASES}
     if ranks.count() > 1:
         found["poisoned"] = step("mvma", root, items, poison=True)
-        found["traffic"] = {name: traffic(name, root, items) for name in CASES if " " not in name}
+        found["traffic"] = {
+            name: traffic(name, root, items) for name in CASES if name not in ("crisscross in doubles", "mvma")
+        }
     return found
 
 

@@ -180,6 +180,7 @@ def test_all_four_pipelines_run_on_clips_and_resume_exactly(scenes, tmp_path):
     ]
     settings += ["pipelines.rand.rand_augment.operations=paper", "train.hold_out=0"]
     options = {"recipe": "mvma", "size": "tiny", "steps": 3, "batch_size": 4, "pack": False, "set": settings}
+    options |= {"report": False}
     for name in ("whole", "resumed"):
         tercet.pretrain(scenes, tmp_path / name, **options)
     for name in ("checkpoint.pt", "result.json"):

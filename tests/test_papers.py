@@ -115,11 +115,15 @@ def test_dinos_schedules():
         assert [float(weight.grad.norm()) for weight in method.backbones.parameters()] == pytest.approx(
             [3] * len(list(method.backbones.parameters())), rel=1e-3
         )
-        assert (method.projector.directions.grad is None) == (step < 10)
+        assert [w.grad is None for w in (method.projector.directions, method.projector.gains)] == [step < 10] * 2
         optimiser.step(clock)
         found[step] = float(method._temperature), max(group["weight_decay"] for group in optimiser.inner.param_groups)
     assert [found[step][0] for step in (0, 150, 300, 500)] == pytest.approx([0.04, 0.055, 0.07, 0.07])
-    assert [found[step][1] for step in (0, 500)] == pytest.approx([0.04, 0.22])
+    assert [found[step][1] for step in (0, 150, 500)] == pytest.approx([0.04, 0.0596, 0.22], abs=1e-4)
+    for weight in method.parameters():
+        weight.grad = torch.full_like(weight, 1e-3)
+    method.before_update(clock)
+    assert all((weight.grad == 1e-3).all() for weight in method.backbones.parameters())  # small ones stay
 
 
 def test_a_trained_teacher_knows_another_facets_clips(language, tmp_path, monkeypatch):

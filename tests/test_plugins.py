@@ -119,6 +119,34 @@ def test_augmentations_reach_pictures_waves_and_spectrograms(lab):
     assert_close(parts.sound_augmentation(0, augment={"waveform": mute, "crop": None})(waves).std(), torch.tensor(0.0))
 
 
+def test_a_module_that_is_scored_between_epochs_stays_as_it_was_and_is_followed(scenes):
+    module, clip = (
+        nn.Sequential(nn.BatchNorm3d(3), nn.AdaptiveAvgPool3d(1), nn.Flatten()),
+        scenes / "val/fan/fan-005.mp4",
+    )
+    encoder = tercet.Encoder.around(module, size=16)
+    before = encoder.embed(clip, workers=0)
+    assert module.training and not module[0].running_mean.any()
+    module[0].bias.data += 1
+    assert_close(encoder.embed(clip, workers=0), before + 1)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: tercet.evaluate(nn.Flatten(), "."), "Encoder.around"),
+        (lambda: tercet.Encoder.around(nn.Conv2d(3, 4, 3)), "cannot take an input of"),
+        (lambda: parts.picture_augmentation()(torch.zeros(2, 8, 8, 3)), r"not \[2, 8, 8, 3\]"),
+        (lambda: parts.picture_augmentation(size=16), "no setting 'size'"),
+        (lambda: parts.sound_augmentation()(torch.zeros(2, 1, 800)), r"must be \[B, samples\]"),
+        (lambda: parts.Method(load_recipe("crisscross", "tiny", {"sound.options.depth": 2})), "takes none"),
+    ],
+)
+def test_a_researchers_slips_are_named(mistake, message):
+    with pytest.raises(TercetError, match=message):
+        mistake()
+
+
 def test_a_study_trains_again_once_the_code_has_changed(lab):
     Path("study.yaml").write_text("recipe: twins.yaml\nset: {train.batch_size: 6}")
     options = {"size": "tiny", "steps": 2, "workers": 0, "plugins": "mylab"}

@@ -93,7 +93,7 @@ def test_two_ranks_give_one_ranks_loss_gradients_and_statistics(steps, name):
     assert_close(first, second, atol=0, rtol=0)
     assert_close(first["loss"], alone["loss"], atol=1e-5, rtol=1e-5)
     # In fp32, rounding decides which of two near-equal values a max pooling passes its gradient to.
-    tolerance = {"crisscross": 3e-2, "crisscross in doubles": 1e-5}.get(name, 5e-4)
+    tolerance = {"crisscross": 3e-2, "mvma on a resnet": 3e-2, "crisscross in doubles": 1e-5}.get(name, 5e-4)
     for gradients in (True, False):
         keys = [key for key in alone if key.startswith("gradient") == gradients]
         ours, theirs = (torch.cat([each[key].flatten().float() for key in keys]) for each in (first, alone))
@@ -103,7 +103,7 @@ def test_two_ranks_give_one_ranks_loss_gradients_and_statistics(steps, name):
 def test_on_two_ranks_no_step_waits_for_the_device_and_views_share_their_exchanges(steps):
     traffic = steps[1]["traffic"]
     assert {name: int(waits) for name, (waits, _) in traffic.items()} == dict.fromkeys(traffic, 0)
-    assert traffic["mvma"][1] <= 2  # for the large views, and for the small; there are eight
+    assert traffic["mvma on a resnet"][1] <= 2  # for the large views, and for the small; there are eight
 
 
 def test_a_nan_on_one_rank_makes_every_rank_skip_the_step(steps):

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import small_mufi
+from helpers import same_weights, small_mufi
 
 import tercet
 from tercet import TercetError
@@ -65,7 +65,7 @@ def test_the_held_out_split_takes_whole_sources_from_the_training_part(scenes):
     assert [roles.count(pair) for pair in [("train", "train"), ("train", "val"), ("val", "unused")]] == [18, 12, 12]
 
 
-@pytest.mark.parametrize("name", [name for name in study_names() if name != "mufi-ladder"])
+@pytest.mark.parametrize("name", [name for name in study_names() if not name.startswith("mufi")])
 def test_every_row_of_a_named_study_takes_a_step(name, scenes, pictures):
     design, home = load_design(name)
     for cell in {repr(cell[2:]): cell for cell in cells_of(design, home, {})}.values():
@@ -87,6 +87,11 @@ def test_the_ladder_runs(facets, language, tmp_path):
     assert [path.stem for path in sorted(sequence.glob("model-stage-*"))] == ["model-stage-1", "model-stage-2"]
     assert RunFolder(sequence).evaluations()[0]["data"] == "round, square"
     assert "svm mean" in Path(tercet.report(sequence, media=False, workers=0)["out"]).read_text()
+
+
+def test_mufis_claim_takes_its_rows_from_the_ladder():
+    claim, ladder = (cells_of(*load_design(name), {"a": 1, "b": 2}) for name in ("mufi-claim", "mufi-ladder"))
+    assert len(claim) == 4 and all(cell[2:] in [rung[2:] for rung in ladder] for cell in claim)
 
 
 def test_a_mistake_in_the_last_row_comes_before_any_run(scenes, tmp_path):
@@ -120,3 +125,14 @@ def test_a_paired_difference_seldom_errs_and_finds_a_real_gain():
     assert sum(outcome(0) != "unclear" for _ in range(200)) <= 14
     assert sum(outcome(0.15) == "better" for _ in range(50)) >= 45 and outcome(-0.3) == "worse"
     assert paired_difference([[answers([1, 1], "ab"), answers([0, 0], "ab")]])["outcome"] == "unclear"
+    for count, outcome in ((2, "unclear"), (30, "better")):  # sources that all agree
+        pair = [answers([right] * count, range(count)) for right in (1, 0)]
+        assert paired_difference([pair] * 3)["outcome"] == outcome
+
+
+def test_a_study_that_is_made_longer_starts_its_runs_again(scenes, tmp_path):
+    (tmp_path / "study.yaml").write_text("recipe: crisscross\nset: {train.batch_size: 4, picture: null}")
+    for out, steps in (("longer", 2), ("longer", 4), ("fresh", 4)):
+        tercet.study(tmp_path / "study.yaml", scenes, tmp_path / out, steps=steps, **OPTIONS)
+    assert same_weights(*tmp_path.glob("*/runs/crisscross-*-seed-0"))
+    assert len(list(tmp_path.glob("longer/runs/outdated/*"))) == 1

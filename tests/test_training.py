@@ -62,10 +62,17 @@ def test_the_model_file_alone_loads_and_embeds(run, scenes, tmp_path):
         tercet.load(tmp_path)
 
 
+SAVING = ["train.save_every=0", "train.log_every=1", "optimiser.larc=0.001", "train.hold_out=0"]
+
+
+@pytest.fixture(scope="module")
+def unbroken(scenes, tmp_path_factory):
+    tercet.pretrain(scenes, folder := tmp_path_factory.mktemp("unbroken"), steps=10, set=SAVING, **QUICK)
+    return folder
+
+
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
-def test_a_killed_run_resumes_to_identical_weights_with_other_workers(scenes, tmp_path, how):
-    settings = ["train.save_every=0", "train.log_every=1", "optimiser.larc=0.001", "train.hold_out=0"]
-    tercet.pretrain(scenes, tmp_path / "whole", steps=10, set=settings, **QUICK)
+def test_a_killed_run_resumes_to_identical_weights_with_other_workers(unbroken, scenes, tmp_path, how):
     out = tmp_path / "killed"
     options = [
         "--recipe=crisscross",
@@ -76,7 +83,7 @@ def test_a_killed_run_resumes_to_identical_weights_with_other_workers(scenes, tm
         "--workers=2",
         "--no-report",
     ]
-    arguments = command("pretrain", scenes, "--out", out, *options, *(f"--set={text}" for text in settings))
+    arguments = command("pretrain", scenes, "--out", out, *options, *(f"--set={text}" for text in SAVING))
     with subprocess.Popen(arguments, stderr=subprocess.DEVNULL) as process:
         while not (out / "checkpoint-previous.pt").exists():
             assert process.poll() is None
@@ -84,10 +91,10 @@ def test_a_killed_run_resumes_to_identical_weights_with_other_workers(scenes, tm
         process.send_signal(how)
     assert process.returncode == -how
     saved, taken = load_checkpoint(out)["row"]["step"], []
-    tercet.pretrain(scenes, out, steps=10, set=settings, workers=0, callback=taken.append, **QUICK)
+    tercet.pretrain(scenes, out, steps=10, set=SAVING, workers=0, callback=taken.append, **QUICK)
     assert 0 < saved < 10 and [row["step"] for row in taken] == list(range(saved + 1, 11))  # and no restart
-    assert same_weights(out, tmp_path / "whole")
-    assert [row["loss"] for row in rows(out)] == [row["loss"] for row in rows(tmp_path / "whole")]
+    assert same_weights(out, unbroken)
+    assert [row["loss"] for row in rows(out)] == [row["loss"] for row in rows(unbroken)]
 
 
 def test_a_damaged_checkpoint_falls_back_on_the_one_before(scenes, tmp_path):
@@ -199,7 +206,7 @@ def test_variants_train(scenes, tmp_path, settings):
 
 def test_paper_size_trains(scenes, tmp_path):
     data = shutil.copytree(scenes / "train/ball", tmp_path / "data")
-    tercet.pretrain(data, tmp_path / "run", recipe="crisscross-kinetics400", steps=2, batch_size=2)
+    tercet.pretrain(data, tmp_path / "run", recipe="crisscross-kinetics400", steps=2, batch_size=2, report=False)
     assert len(rows(tmp_path / "run")) == 2 and tercet.load(tmp_path / "run").embed(next(data.iterdir())).shape == (
         1,
         512,

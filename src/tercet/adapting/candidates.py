@@ -137,7 +137,8 @@ def fitted_picture(start: Encoder, helper: Encoder | None, setting: Setting, dea
 def fitted_sound(start: Encoder, setting: Setting, deadline: float) -> tuple[Candidate, Candidate]:
     """The start, and its levels whitened halfway. One pass serves both."""
     inputs, network = start.inputs.by_modality["audio"], start.with_maps("audio")
-    part = part_of(network, inputs, kept=1, fitted=_WIDTH)
+    # At equal weight, the whitened part costs a good start accuracy from few labels.
+    part = part_of(network, inputs, kept=2, fitted=_WIDTH)
     blend = blend_of(inputs, [part], [network])
     outputs = features_of(blend, windows_of(inputs), setting, start.identity)
     items = in_time(having(setting.items, "audio"), deadline, outputs)

@@ -75,6 +75,8 @@ def evaluate(
     """
     allow(plugins)
     check_workers(workers)
+    if isinstance(run, torch.nn.Module):
+        raise TercetError("Give your module as tercet.Encoder.around(module), which says what input it takes.")
     models = [run] if isinstance(run, str | os.PathLike | Encoder) else list(run)
     keep, facets = None if out is None else Path(out).expanduser().absolute(), named(facet, "--facet", "DATA")
     if protocol not in _PROTOCOLS:

@@ -29,12 +29,19 @@ def _keys(tree: Tree) -> set[str]:
     return {"the length" if key.removeprefix("train.") in LENGTHS else key for key, _ in flat(tree)}
 
 
-def _set_aside_if_outdated(folder: Path) -> None:
-    """A run that other code began is no result of this code's. It is kept, out of the table's way."""
-    if (plan := RunFolder(folder).read_plan()) and plan.code != code_identity(plan.requested):
+def _set_aside_if_outdated(folder: Path, recipe: Recipe) -> None:
+    """A run of other code is no result of this code's, and one that is made longer has had two schedules.
+
+    It is kept, out of the table's way.
+    """
+    if (plan := RunFolder(folder).read_plan()) is None:
+        return
+    lengths = [each.train.model_dump(include={*LENGTHS, "step_range"}) for each in (plan.requested, recipe)]
+    changed = "code" if plan.code != code_identity(plan.requested) else "length" if lengths[0] != lengths[1] else ""
+    if changed:
         (outdated := folder.parent / "outdated").mkdir(exist_ok=True)
         kept = folder.rename(outdated / f"{folder.name}-{time.strftime('%Y%m%d-%H%M%S')}")
-        say(f"The code has changed, so it is trained again. The earlier run is now {kept}.")
+        say(f"The {changed} has changed, so it is trained again. The earlier run is now {kept}.")
 
 
 def _answers(found: Record, metric: str) -> Answers:
@@ -92,8 +99,9 @@ class Runner:
 
     def run(self, cell: Cell, seed: int, folder: Path) -> None:
         settings, record = self.settings(cell), Record(key=self._key(cell), seed=seed, run=folder.name)
-        _set_aside_if_outdated(folder)
-        faceted = isinstance(self._recipe(cell, settings).method, Faceted)
+        recipe = self._recipe(cell, settings)
+        _set_aside_if_outdated(folder, recipe)
+        faceted = isinstance(recipe.method, Faceted)
         size = self.auto if self.size == "auto" else self.size  # named, so that it trains our own network
         options: Record = self.training | {"recipe": cell.recipe, "size": size, "seed": seed, "set": settings}
         options |= {} if faceted else {"facet": {}, "teacher": {}}

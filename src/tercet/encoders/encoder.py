@@ -1,5 +1,6 @@
 """The Encoder: what every command needs of a model, wherever it came from."""
 
+import copy
 import dataclasses
 import hashlib
 import os
@@ -22,6 +23,7 @@ from tercet.inference.engine import Engine, Network
 from tercet.inference.files import each_item
 from tercet.inference.stretches import Windows, held_by, tracks, why_not
 from tercet.models.backbone import BACKBONE, Backbone
+from tercet.models.plain import width_of
 from tercet.recipes.loading import HERE, read_yaml, validate
 from tercet.recipes.settings import Inputs
 from tercet.runtime.hardware import pick_device
@@ -66,9 +68,15 @@ class Encoder:
     @staticmethod
     def around(module: nn.Module, size: int = 224, device: str | None = None, **picture: Any) -> Encoder:
         """Of your own module, from normalised [B, 3, T, H, W] to [B, D]. `picture` takes a recipe's picture settings,
-        such as `frames`, `fps`, `mean` and `std`."""
-        name = type(module).__name__
-        return Given(name, inputs_of(name, {"size": size} | picture), {"video": module}, pick_device(device))
+        such as `frames`, `fps`, `mean` and `std`. The module is left as it is. By default the encoder works on its
+        device, and follows its weights as they train."""
+        name, tensors = type(module).__name__, [*module.parameters(), *module.buffers()]
+        inputs, where = inputs_of(name, {"size": size} | picture), pick_device(device or _device_of(tensors))
+        # A copy, so that eval mode stays out of the user's own loop; but of the very same tensors.
+        shared = {id(tensor): tensor for tensor in tensors if device is None}
+        encoder = Given(name, inputs, {"video": copy.deepcopy(module, shared)}, where)
+        width_of(encoder.backbone(), name, torch.zeros(2, *inputs.input_shape("video"), device=where))
+        return encoder
 
     @cached_property
     def inputs(self) -> Inputs:
@@ -198,6 +206,10 @@ class Encoder:
                 raise MediaError(f"Cannot embed {item.path}: {outputs}.")
             rows.append(outputs[space].mean(0).numpy().copy())  # small tensors would pin freed batches' memory
         return torch.from_numpy(np.stack(rows))
+
+
+def _device_of(tensors: Sequence[Tensor]) -> torch.device | None:
+    return tensors[0].device if tensors else None
 
 
 class Given(Encoder):

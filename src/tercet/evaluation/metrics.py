@@ -17,6 +17,7 @@ class Outcome(NamedTuple):
     statistics: dict[str, Statistic]  # the headline comes first
     scores: Tensor | None = None  # [items, classes]
     chosen: float | None = None  # from the sweep
+    decay: float | None = None  # that was chosen with it
 
 
 def value(statistic: Statistic, items: int) -> float:

@@ -41,6 +41,7 @@ def summarise(task: Task, trained: Sequence[Outcome], untrained: Sequence[Outcom
         "metrics": figures,
         "intervals": intervals,
         "untrained_metrics": controls,
+        "chosen_decays": [outcome.decay for outcome in trained if outcome.decay is not None],
         "chosen": [outcome.chosen for outcome in trained if outcome.chosen is not None],
         "splits": [
             {"name": name, "train": len(train), "test": len(test), names[0]: metrics.headline(outcome, len(test))}

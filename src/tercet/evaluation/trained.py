@@ -109,9 +109,9 @@ def classifier(store: FeatureStore, network: str, *, frozen: bool, out: Path | N
             rate, decay = grid[int(np.argmax(figures))]
         keep = out and (out.with_name(f"{out.name}-split-{split.name}") if number else out)
         scores = scores_of(split, rate, decay, keep if network == TRAINED else None)
-        found.append((scores, rate if len(rates) > 1 else None))
+        found.append((scores, rate if len(rates) > 1 else None, decay))
     # Only now are the splits final, since a test file may have failed on the way.
     return [
-        outcome(scores, split)._replace(chosen=rate)
-        for (scores, rate), split in zip(found, store.task.splits, strict=True)
+        outcome(scores, split)._replace(chosen=rate, decay=decay)
+        for (scores, rate, decay), split in zip(found, store.task.splits, strict=True)
     ]

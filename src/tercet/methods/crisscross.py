@@ -28,7 +28,11 @@ def distance(p: Tensor, z: Tensor) -> Tensor:
 
 
 def crisscross_loss(p: dict[View, Tensor], z: dict[View, Tensor], terms: list[str]) -> tuple[Tensor, dict[str, Tensor]]:
-    """The loss and each of its terms. Eq. 5 comes to the plain mean over all pairs, and so do ablations."""
+    """The loss and each of its terms. Eq. 5 comes to the plain mean over all pairs, and so do ablations.
+
+    `p` and `z` have predictions and projections [B, D] under ("video", 0), ("video", 1), ("audio", 0) and ("audio", 1).
+    `terms` are among "intra_video", "intra_audio", "synchronous" and "asynchronous".
+    """
     pairs = {
         term: torch.stack([(distance(p[a], z[b]) + distance(p[b], z[a])) / 2 for a, b in PAIRS[term]]) for term in terms
     }

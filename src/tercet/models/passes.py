@@ -13,9 +13,10 @@ from tercet.runtime import ranks
 def per_view(network: nn.Module, views: Tensor) -> Tensor:
     """[V, B, ...] to [V, B, D]. Without batch norm, one pass serves them all."""
     norms = [module for module in network.modules() if isinstance(module, _BatchNorm)]
-    if norms and ranks.count() == 1:
+    keeps_more = any(len(list(norm.buffers())) > 3 for norm in norms)  # than a mean, a variance and a count
+    if norms and (ranks.count() == 1 or keeps_more):
         return torch.stack([network(view) for view in views])
-    # So it does on several ranks, which then exchange a layer's statistics once, and not once for each view.
+    # One pass also lets several ranks exchange a layer's statistics once, and not once for each view.
     with SharedNorms(len(views)) if norms else nullcontext():
         outputs: Tensor = network(views.flatten(0, 1))
     if counts := [n.num_batches_tracked for n in norms if n.training and n.num_batches_tracked is not None]:

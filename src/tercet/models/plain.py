@@ -9,6 +9,18 @@ from tercet.recipes import plugged
 from tercet.recipes.settings import Picture, Sound
 
 
+@torch.no_grad()
+def width_of(module: nn.Module, name: str, x: Tensor) -> int:
+    """That of its output, from a trial on the batch `x`. It is left in eval mode."""
+    try:
+        output = module.eval()(x)
+    except (RuntimeError, ValueError) as error:
+        raise TercetError(f"{name} cannot take an input of {list(x.shape)}: {first_line(error)}") from error
+    if not (isinstance(output, Tensor) and output.ndim == 2 and len(output) == len(x)):
+        raise TercetError(f"{name} must turn an input of {list(x.shape)} into a tensor of [{len(x)}, D].")
+    return output.shape[1]
+
+
 class PlainBackbone(Backbone):
     """It has no map, so its output stands for one of a single cell."""
 
@@ -18,15 +30,7 @@ class PlainBackbone(Backbone):
         self.module = plugged.built(self._name, settings.options)
         if not isinstance(self.module, nn.Module):
             raise TercetError(f"{self._name} must give an nn.Module.")
-        x = torch.zeros(2, *settings.shape)
-        try:
-            with torch.no_grad():
-                output = self.module.eval()(x)
-        except (RuntimeError, ValueError) as error:
-            raise TercetError(f"{self._name} cannot take an input of {list(x.shape)}: {first_line(error)}") from error
-        if not (isinstance(output, Tensor) and output.ndim == 2 and len(output) == 2):
-            raise TercetError(f"{self._name} must turn an input of {list(x.shape)} into a tensor of [2, D].")
-        self.dim = self.channels = output.shape[1]
+        self.dim = self.channels = width_of(self.module, self._name, torch.zeros(2, *settings.shape))
         self.train()
 
     def map_and_vector(self, x: Tensor) -> tuple[Tensor, Tensor]:

@@ -37,6 +37,8 @@ def build_backbone(settings: Picture | Sound) -> Backbone:
         return Blend(settings, parts, [build_backbone(inputs) for inputs in networks.values()])
     if is_plugged(settings.backbone):
         return PlainBackbone(settings)
+    if settings.options:
+        raise TercetError(f"{section}.options are for a plugin's backbone, and {settings.backbone} takes none.")
     if settings.backbone.startswith("timm/"):
         from tercet.models.timm_backbone import TimmBackbone  # timm takes a second to import
 

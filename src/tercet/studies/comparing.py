@@ -47,5 +47,8 @@ def paired_difference(pairs: Sequence[tuple[Answers, Answers]]) -> dict[str, Any
     if total > 1e-12:
         freedom = total**2 / sum(variance**2 / degrees for variance, degrees in variances)
         reach = float(stats.t.ppf(0.975, freedom)) * math.sqrt(total)
+    if variances[1][0] <= 1e-12:
+        # Sources that all agree show no spread. Up to this share of others could still go the opposite way.
+        reach = max(reach, (1 - 0.025 ** (1 / len(by_source))) * (100 + abs(mean)))
     outcome = "better" if mean > reach else "worse" if mean < -reach else "unclear"
-    return {"mean": mean, "interval": [mean - reach, mean + reach], "outcome": outcome}
+    return {"mean": mean, "interval": [max(mean - reach, -100), min(mean + reach, 100)], "outcome": outcome}

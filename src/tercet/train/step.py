@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from tercet.errors import TercetError
 from tercet.loading.loader import Batch
 from tercet.methods import build_method
 from tercet.methods.base import Clock, Method, Output
@@ -77,7 +78,9 @@ class Stepper:
         train, shared = self._recipe.train, self._forward is not self.method
         with self._forward.no_sync() if shared and not last else nullcontext():  # type: ignore[operator]
             with autocast(self._device, train.precision), SharedNorms() if shared else nullcontext():
-                output: Output = self._forward(batch)
+                output = self._forward(batch)
+            if not (isinstance(output, Output) and all(map(torch.is_tensor, (output.loss, *output.terms.values())))):
+                raise TercetError("A method's forward must give Output(loss, terms, embeddings), all of tensors.")
             (output.loss / train.accumulate).backward()
         return output
 
