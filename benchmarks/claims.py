@@ -1,4 +1,4 @@
-"""Each paper's central claim, as a paired study of three seeds. It takes about three hours of one core.
+"""Each paper's central claim, as a paired study of three seeds. It takes several hours of one core.
 
 Arguments choose among the papers. The studies are kept in --keep, so that a stopped benchmark goes on.
 """
@@ -17,8 +17,8 @@ from tercet.studies.comparing import paired_difference
 
 FACETS = {"action": "video/ucf101", "event": "video/kinetics400"}
 STUDIES = {
-    "crisscross": {"data": "video/ucf101", "steps": 900},
-    "mvma": {"data": "image/imagenette-128", "steps": 800},
+    "crisscross": {"data": "video/ucf101", "steps": 2400},
+    "mvma": {"data": "image/imagenette-128", "steps": 2400},
     "mufi": {
         "facet": FACETS,
         "teacher": {"object": "timm/resnet18.a1_in1k"},
@@ -44,8 +44,8 @@ def with_the_object_facet(study: Path) -> None:
     for row, seeds in answers.items():
         right = statistics.mean(a["right"] for each in seeds.values() for a in each if a["facet"] == "object")
         gain = paired_difference([(seeds[seed], answers["MUFI"][seed]) for seed in seeds])
-        low, high = gain["interval"]
-        print(f"| {row} | {100 * right:.1f} | {gain['outcome']}: {gain['mean']:+.1f} ({low:+.1f} to {high:+.1f}) |")
+        shown = "{outcome}: {mean:+.1f} ({interval[0]:+.1f} to {interval[1]:+.1f})".format(**gain)
+        print(f"| {row} | {100 * right:.1f} | {'' if row == 'MUFI' else shown} |")
 
 
 if __name__ == "__main__":

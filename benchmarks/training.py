@@ -6,6 +6,7 @@ mufi and batch. `--compile` adds Tercet with `train.compile`, and `--profile` sa
 
 import importlib.util
 import itertools
+import statistics
 import sys
 import time
 from collections.abc import Iterator
@@ -38,6 +39,7 @@ from tercet.train.step import Stepper
 DEVICE = pick_device(None)
 GPU, PRECISION = DEVICE.type == "cuda", "bf16" if has_fast_bf16(DEVICE) else "fp32"
 STEPS, ROUNDS = (40, 3) if GPU else (1, 5)  # in a round, and timed rounds
+RUNS = 3
 UNTIMED = 3  # rounds, in which the heap stops growing
 LEAD_IN = int(GPU)  # on a CPU, every step has the loader read one batch, however far ahead it is
 GFLOP = 41.7  # of one CrissCross sample
@@ -176,15 +178,18 @@ def against_lightly(name: str, batch: int) -> None:
 
 
 def crisscross(batch: int) -> None:
+    """Beside a plain loop; and then its share of the matrix rate, in runs of their own."""
     peers = {
         "The same modules in a plain loop, data ready": partial(plain_crisscross, batch),
         "Tercet, data ready": partial(with_tercet, "crisscross", batch, True),
     }
-    before, seconds = matrix_rate(), race("crisscross", batch, peers)[-1]
-    rate = max(before, matrix_rate())
-    print(
-        f"End to end, {1 / seconds:.2f} samples/s: {GFLOP / seconds / rate:.0%} of the best rate, {rate:.0f} GFLOP/s."
-    )
+    shares = []
+    for run in range(RUNS):
+        before, seconds = matrix_rate(), race("crisscross", batch, {} if run else peers)[-1]
+        rate = max(before, matrix_rate())
+        shares.append(GFLOP / seconds / rate)
+        print(f"End to end, {1 / seconds:.2f} samples/s: {shares[-1]:.0%} of the best rate, {rate:.0f} GFLOP/s.")
+    print(f"The median of {RUNS} runs is {statistics.median(shares):.0%}.")
 
 
 def chosen_batch() -> None:
@@ -205,7 +210,7 @@ if __name__ == "__main__":
     write_inputs()
     print(f"On {torch.cuda.get_device_name() if GPU else f'{cores()} cores'}, in {PRECISION}.")
     sizes = dict(
-        zip(("crisscross", "byol", "mvma", "mufi"), (128, 128, 32, 16) if GPU else (16, 16, 8, 4), strict=True)
+        zip(("crisscross", "byol", "mvma", "mufi"), (512, 128, 128, 16) if GPU else (16, 16, 8, 4), strict=True)
     )
     for job in [word for word in sys.argv[1:] if not word.startswith("--")] or [*sizes, "batch"]:
         if job == "batch":

@@ -73,11 +73,11 @@ def test_reserved_content_is_found(items, reserved):
     assert splits.among(Items.of(items), reserved).tolist() == expected
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_collection_too_large_to_look_through_still_holds_out_whole_sources(seed, monkeypatch):
+@pytest.mark.parametrize(("seed", "distinct"), [(0, 1500), (1, 1500), (2, 400)])  # the last joins most into one
+def test_a_collection_too_large_to_look_through_still_holds_out_whole_sources(seed, distinct, monkeypatch):
     monkeypatch.setattr(splits, "_ENOUGH", 100)
     rng = np.random.default_rng(seed)
-    groups, contents = rng.integers(900, size=1000), rng.integers(1, 1500, size=1000).tolist()
+    groups, contents = rng.integers(900, size=1000), rng.integers(1, distinct, size=1000).tolist()
     items = [Item(f"{n}.mp4", group=f"g{groups[n]}", end=5.0, fingerprint=contents[n]) for n in range(1000)]
     train, held = splits.set_aside(items, RECIPE)
     source_of = dict(zip(items, splits.sources_of(items), strict=True))

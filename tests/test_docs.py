@@ -74,7 +74,7 @@ def test_the_python_examples_run_as_one_unguarded_script(scenes, tmp_path):
     [training], [reading], [table], [own] = (
         blocks(ROOT / f"docs/{name}.md", "python") for name in ("training", "media", "using", "models")
     )
-    training = training.replace('size="tiny"', 'size="tiny", steps=2') + "    break\n"
+    training = training.replace('size="tiny"', 'size="tiny", steps=2').replace("size=32", "size=2") + "    break\n"
     embedding = "tercet.embed('runs/first', 'footage', 'footage.parquet')\n"
     script = f"print('began')\n{training}{own}{reading}{embedding}{table}print(vectors.shape[0], len(clip.audio))"
     (tmp_path / "script.py").write_text(script)

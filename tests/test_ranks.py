@@ -148,7 +148,11 @@ def test_an_index_of_two_ranks_is_one_ranks_and_one_rank_goes_on_with_it(script_
     shutil.copytree(scenes / "val", clips / "more")
     assert tercet.embed(run, clips, script_results / "two.parquet", workers=0)["embedded"] == 12
     tercet.embed(run, clips, tmp_path / "one.parquet", workers=0)
-    tables = [parquet.read_table(path) for path in (tmp_path / "one.parquet", script_results / "two.parquet")]
+    paths, order = (
+        (tmp_path / "one.parquet", script_results / "two.parquet"),
+        [("path", "ascending"), ("modality", "ascending")],
+    )
+    tables = [parquet.read_table(path).sort_by(order) for path in paths]
     assert tables[0]["path"] == tables[1]["path"] and len(tables[0]) == 84
     np.testing.assert_allclose(*(table["embedding"].to_pylist() for table in tables), atol=1e-4)
 

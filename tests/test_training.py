@@ -207,10 +207,8 @@ def test_variants_train(scenes, tmp_path, settings):
 def test_paper_size_trains(scenes, tmp_path):
     data = shutil.copytree(scenes / "train/ball", tmp_path / "data")
     tercet.pretrain(data, tmp_path / "run", recipe="crisscross-kinetics400", steps=2, batch_size=2, report=False)
-    assert len(rows(tmp_path / "run")) == 2 and tercet.load(tmp_path / "run").embed(next(data.iterdir())).shape == (
-        1,
-        512,
-    )
+    assert len(rows(tmp_path / "run")) == 2
+    assert tercet.load(tmp_path / "run").embed(next(data.iterdir()), windows=1).shape == (1, 512)
 
 
 def test_minutes_become_steps_once_and_memory_bounds_the_batch(scenes, tmp_path, monkeypatch):

@@ -6,7 +6,7 @@ from typing import Any
 from tercet.api.arguments import PathLike, check_workers, requested_recipe
 from tercet.catalog.duplicates import Originals
 from tercet.catalog.inputs import fit_inputs
-from tercet.catalog.items import Item, usable
+from tercet.catalog.items import Item, made_usable
 from tercet.catalog.opening import all_media, open_catalog
 from tercet.catalog.scanning import scan
 from tercet.errors import TercetError
@@ -49,14 +49,14 @@ def check(
     labels = _labels(data)
 
     def describe(item: Item) -> dict[str, Any]:
-        _, skipped = usable([item], settings.modalities, settings.takes_stills, settings.method.takes_either)
+        _, obstacle = made_usable(item, settings.modalities, settings.takes_stills, settings.method.takes_either)
         return {
             "path": item.path,
             "status": item.info.status,
-            "cause": item.info.cause or "".join(cause for _, cause in skipped),
+            "cause": item.info.cause or obstacle,
             "note": item.info.note,
             "labels": list(labels.get(item.path, ())),
-            "usable": not skipped,
+            "usable": not obstacle,
             "duration": item.info.duration,
             "width": item.info.width or None,
             "height": item.info.height or None,

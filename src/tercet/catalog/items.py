@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -114,7 +115,9 @@ class Catalog:
     missing: list[Item] = field(default_factory=list)  # listed, but not on disk
 
     def column(self, name: str) -> Column:
-        return Items.of(self.items).columns[name]
+        if isinstance(self.items, Items):
+            return self.items.columns[name]
+        return Column.of([getattr(item, name) for item in self.items])
 
 
 def obstacle(item: Item, modalities: Sequence[str], stills: bool) -> str:
@@ -149,25 +152,26 @@ def offered(item: Item, modalities: Sequence[str], stills: bool) -> tuple[str, .
     return tuple(modality for modality in modalities if not obstacle(item, (modality,), stills))
 
 
+def made_usable(item: Item, modalities: Sequence[str], stills: bool, either: bool = False) -> tuple[Item, str]:
+    """The item, trimmed; or as it is, with its obstacle. With `either`, one of the inputs is enough."""
+    if not (cause := obstacle(item, modalities, stills)):
+        return trimmed(item, modalities), ""
+    if either and (some := offered(item, modalities, stills)):
+        return trimmed(item, some), ""
+    return item, cause
+
+
 def usable(
     items: Iterable[Item], modalities: Sequence[str], stills: bool, either: bool = False
 ) -> tuple[Items, list[Skipped]]:
-    """Those that can give these inputs, trimmed. With `either`, one of the inputs is enough."""
-
-    def outcome(item: Item) -> tuple[str, Item]:
-        if not (cause := obstacle(item, modalities, stills)):
-            return "", trimmed(item, modalities)
-        if either and (some := offered(item, modalities, stills)):
-            return "", trimmed(item, some)
-        return cause, item
-
+    """Those that can be `made_usable`, and the others."""
     items = Items.of(items)
-    outcomes = items.map(outcome, "info", "start", "end")
-    why, cut = outcomes.map(lambda pair: pair[0]), outcomes.map(lambda pair: pair[1])
-    items = items.replace(start=cut.map(lambda item: item.start), end=cut.map(lambda item: item.end))
+    outcomes = items.map(lambda item: made_usable(item, modalities, stills, either), "info", "start", "end")
+    cut, why = outcomes.map(itemgetter(0)), outcomes.map(itemgetter(1))
+    items = items.replace(start=cut.map(attrgetter("start")), end=cut.map(attrgetter("end")))
     is_skipped = why.where()
-    skipped = map(Skipped, items.columns["path"].take(is_skipped).tolist(), why.take(is_skipped).tolist(), strict=True)
-    return items[~is_skipped], list(skipped)
+    paths = items.columns["path"].take(is_skipped)
+    return items[~is_skipped], list(map(Skipped, paths.tolist(), why.take(is_skipped).tolist(), strict=True))
 
 
 def causes(skipped: Sequence[Skipped]) -> str:

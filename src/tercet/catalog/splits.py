@@ -171,10 +171,11 @@ def set_aside(items: Sequence[Item], recipe: Recipe) -> tuple[Sequence[Item], Se
     """The pieces to train on, and those kept back for the verdict."""
     parts = pieces(items, recipe)
     sample = parts[:: len(parts) // _ENOUGH + 1]
-    if len(sample) == len(parts) or len(set(sources_of(sample))) < 3 * FEWEST:
-        return _set_aside(parts, recipe)
-    held = _of_same_sources(parts, Items.of(_set_aside(sample, recipe)[1]))
-    return parts[~held], parts[held]
+    if len(sample) < len(parts) and len(set(sources_of(sample))) >= 3 * FEWEST:
+        held = _of_same_sources(parts, Items.of(_set_aside(sample, recipe)[1]))
+        if held.mean() < 0.5:  # unless copies that the sample missed tie most of them into one source
+            return parts[~held], parts[held]
+    return _set_aside(parts, recipe)
 
 
 def _of_same_sources(items: Items, some: Items) -> Mask:

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from tercet.media.sound import Wave
 
 REPEATABLE = "cpu-independent=1"  # without it, x264 codes small pictures differently each time on a CPU with AVX-512
+_OPUS = {"b": "32k", "compression_level": "5"}  # a third of the time of the default, 10
 _CODECS = {
     "mp4": ("libx264", {"preset": "veryfast", "crf": "22", "x264-params": REPEATABLE}, "aac", {"aac_coder": "fast"}),
-    "webm": ("libvpx", {"deadline": "realtime", "cpu-used": "8", "crf": "20", "b": "1M"}, "libopus", {"b": "32k"}),
+    "webm": ("libvpx", {"deadline": "realtime", "cpu-used": "8", "crf": "20", "b": "1M"}, "libopus", _OPUS),
 }
 
 

@@ -169,7 +169,8 @@ def run_all[Job, Result](
     count = cores() if workers is None else workers
     if isinstance(jobs, Sized):
         count = min(count, len(jobs))
-        count = count if count > 1 else 0  # one worker would only keep this process waiting
+    if count == 1 and (isinstance(jobs, Sized) or workers is None):
+        count = 0  # one worker would only keep this process waiting, or share its only core
     if count == 0:
         yield from (watchdog.with_deadline(partial(function, job)) for job in jobs)
         return

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
-from tercet.catalog.items import Item, Items, usable
+from tercet.catalog.items import Item, Items, made_usable
 from tercet.catalog.ranges import ranges_of
 from tercet.catalog.scanning import scan
 from tercet.errors import TercetError
@@ -76,8 +76,9 @@ def _with_files_as_they_are(run: RunFolder, plan: Plan, roots: dict[str, Path], 
             raise TercetError(f"{run.path} holds a run on different data: {plan.roots[name]}. Give --out a new folder.")
         for was, now in pairs:
             modalities = ("video",) if was.info.still else recipe.modalities
-            if kept := usable([now], modalities, was.info.still, recipe.method.takes_either)[0]:
-                changed[was] = kept[0]
+            kept, obstacle = made_usable(now, modalities, was.info.still, recipe.method.takes_either)
+            if not obstacle:
+                changed[was] = kept
 
     def updated(items: Sequence[Item]) -> Sequence[Item]:
         return [changed.get(item, item) for item in items] if changed else items
