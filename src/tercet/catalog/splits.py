@@ -8,6 +8,7 @@ import itertools
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -193,11 +194,14 @@ def _set_aside(parts: Sequence[Item], recipe: Recipe) -> tuple[Sequence[Item], S
     share = min(recipe.train.hold_out, MOST_HELD / len(parts))
     if not share or len(parts) < 3 * FEWEST:
         return parts, []
-    if (sources := len(set(sources_of(parts)))) >= 3 * FEWEST:
-        share = max(share, FEWEST / sources)
-        held = held_out(parts, share)
+    if len(sizes := Counter(sources := sources_of(parts))) >= 3 * FEWEST:
+        share = max(share, FEWEST / len(sizes))
+        # One source may be most of the footage, and is then too much to spare.
+        large = {part.path for part, source in zip(parts, sources, strict=True) if 4 * sizes[source] > len(parts)}
+        choose = partial(held_out, share=share, is_barred=lambda part: part.path in large)
+        held = choose(parts)
         if len({part.source for part in itertools.compress(parts, held)}) < FEWEST:
-            held = held_out([part._replace(labels=()) for part in parts], share)  # folders of one recording each
+            held = choose([part._replace(labels=()) for part in parts])  # folders of one recording each
         return apart(parts, held)
     held = _whole_groups(parts, share) if any(part.group for part in parts) else _endings(parts, share)
     # With so few sources, each piece has to count as one in the verdict's intervals.
