@@ -9,17 +9,21 @@ import json
 import shutil
 import statistics
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
-from common import DATA, TERCET, WORK, measure
+from common import DATA, TERCET, WORK, kept, measure
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, normalize
 
 import tercet
 from tercet.catalog.folders import source_of
+from tercet.encoders.encoder import weights_digest
 from tercet.evaluation.neighbours import knn_scores
+from tercet.models.blend import Blend
+from tercet.runtime.storage import digest
 
 SETS = {
     "plankton": ("image/plankton", ["image"]),
@@ -44,18 +48,34 @@ def files_of(name: str, part: str) -> dict[Path, str]:
 
 def without_labels(name: str) -> Path:
     """The training files in one folder. Their names say only which come from one recording."""
-    (folder := WORK / name).mkdir(exist_ok=True)
+    if (folder := WORK / name).exists():
+        return folder
+    folder.mkdir()
     for number, path in enumerate(files_of(name, "train")):
         recording = hashlib.sha1((source_of(str(path)) or str(path)).encode()).hexdigest()[:12]
         shutil.copy(path, folder / f"v_{recording}_g1_c{number}{path.suffix}")
     return folder
 
 
-def scores(model: Path, name: str, modality: str) -> dict[str, float]:
-    """From one pass of `embed`. The k-NN is that of `evaluate`."""
-    encoder, sides = tercet.load(model), []
+def embedded(model: Path, paths: list[Path], modality: str, keep: Path) -> np.ndarray:
+    """As `embed` gives them. Seeds share the pass through their frozen networks, which is nearly all of the time."""
+    encoder = tercet.load(model)
+    backbone = encoder.backbone(modality)
+    is_shared = isinstance(backbone, Blend) and modality != "video"  # whose windows are projected one by one
+    frozen = backbone.networks if is_shared else backbone
+    stored = keep / f"{digest(weights_digest(frozen), encoder.inputs.by_modality, modality, paths)}.npy"
+    if not stored.exists():
+        with mock.patch.object(Blend, "project", (lambda _, rows: rows) if is_shared else Blend.project):
+            np.save(stored, encoder.embed(paths, modality).numpy())
+    rows = torch.from_numpy(np.load(stored))
+    return (backbone.cpu().project(rows).detach() if is_shared else rows).numpy()
+
+
+def scores(model: Path, name: str, modality: str, keep: Path) -> dict[str, float]:
+    """The k-NN is that of `evaluate`."""
+    sides = []
     for files in (files_of(name, "train"), files_of(name, "val")):
-        sides += [encoder.embed(list(files), modality).numpy(), np.array(list(files.values()))]
+        sides += [embedded(model, list(files), modality, keep), np.array(list(files.values()))]
     bank, known, queries, truth = sides
     classes, rng = np.unique(known), np.random.default_rng(0)
     votes = knn_scores(torch.tensor(queries), torch.tensor(bank), torch.tensor(known[:, None] == classes).float())
@@ -68,28 +88,27 @@ def scores(model: Path, name: str, modality: str) -> dict[str, float]:
     return {score: 100 * float(np.mean(hits)) for score, hits in right.items()}
 
 
-def one_run(name: str, seed: int, minutes: float, with_start: bool, keep: Path) -> dict:
-    run = keep / f"{name}-{seed}"
+def one_run(name: str, run: Path, seed: int, minutes: float) -> dict:
     shutil.rmtree(run, ignore_errors=True)  # a resumed run would be timed wrongly
     cold = ("env", f"TERCET_CACHE={WORK / run.name}-cache")
     options = ("--out", run, "--minutes", minutes, "--seed", seed)
     seconds, megabytes = measure(*cold, *TERCET, "pretrain", without_labels(name), *options)
-    models = {"now": run} | ({"start": run / "start.safetensors"} if with_start else {})
-    found = {m: {key: scores(model, name, m) for key, model in models.items()} for m in SETS[name][1]}
     verdict = json.loads((run / "result.json").read_text())["verdict"]
-    return {"seconds": seconds, "megabytes": megabytes, "verdict": verdict, "scores": found}
+    return {"seconds": seconds, "megabytes": megabytes, "verdict": verdict}
 
 
-def print_rows(name: str, runs: list[dict]) -> None:
+def print_rows(name: str, runs: dict[Path, dict], with_start: bool) -> None:
+    first = next(iter(runs))
     for modality in SETS[name][1]:
-        cells = [name, modality, f"{max(run['seconds'] for run in runs):.0f}"]
+        now = [scores(run, name, modality, first.parent) for run in runs]
+        start = with_start and scores(first / "start.safetensors", name, modality, first.parent)
+        cells = [name, modality, *(f"{max(run[key] for run in runs.values()):.0f}" for key in ("seconds", "megabytes"))]
         for score in ("k-NN", "logistic", "5-shot"):
-            now = [run["scores"][modality]["now"][score] for run in runs]
-            spread = f" ± {statistics.stdev(now):.1f}" if len(now) > 1 else ""
-            start = runs[0]["scores"][modality].get("start")
-            cells.append(f"{statistics.mean(now):.1f}{spread}" + (f" ({start[score]:.1f})" if start else ""))
-        cells.append(", ".join(run["verdict"]["chosen"][modality.replace("image", "video")] for run in runs))
-        cells.append(", ".join(str(run["verdict"]["learned"]) for run in runs))
+            values = [each[score] for each in now]
+            spread = f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else ""
+            cells.append(f"{statistics.mean(values):.1f}{spread}" + (f" ({start[score]:.1f})" if start else ""))
+        cells.append(", ".join(run["verdict"]["chosen"][modality.replace("image", "video")] for run in runs.values()))
+        cells.append(", ".join(str(run["verdict"]["learned"]) for run in runs.values()))
         print(f"| {' | '.join(cells)} |", flush=True)
 
 
@@ -98,16 +117,17 @@ if __name__ == "__main__":
     parser.add_argument("sets", nargs="*", default=list(SETS))
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--minutes", type=float, default=5)
-    parser.add_argument("--no-start", action="store_true", help="scoring the start takes longer than the run")
+    parser.add_argument("--score", choices=("none", "runs", "all"), default="all", help="all has the starts too")
     parser.add_argument("--keep", type=Path, default=WORK)
     given = parser.parse_args()
-    given.keep.mkdir(parents=True, exist_ok=True)
-    print("| Data | Modality | Seconds | k-NN (start) | Logistic | 5-shot | Chosen | Learned |\n" + "|---" * 8 + "|")
+    print(
+        "| Data | Modality | Seconds | MB | k-NN (start) | Logistic | 5-shot | Chosen | Learned |\n" + "|---" * 9 + "|"
+    )
     for name in given.sets:
-        paths = [given.keep / f"{name}-{seed}.json" for seed in range(given.seeds)]
-        for seed, path in enumerate(paths):
-            if not path.exists():
-                path.write_text(
-                    json.dumps(one_run(name, seed, given.minutes, seed == 0 and not given.no_start, given.keep))
-                )
-        print_rows(name, [json.loads(path.read_text()) for path in paths])
+        folders = [given.keep / f"{name}-{given.minutes:g}-{seed}" for seed in range(given.seeds)]
+        runs = {
+            run: kept(run.with_name(f"{run.name}.json"), one_run, name, run, seed, given.minutes)
+            for seed, run in enumerate(folders)
+        }
+        if given.score != "none":
+            print_rows(name, runs, given.score == "all")

@@ -1,6 +1,7 @@
 """What the benchmarks share: the sample data, the usual loaders, and fair timing."""
 
 import contextlib
+import json
 import multiprocessing
 import os
 import runpy
@@ -32,6 +33,20 @@ _work_of_this_process: list[Callable[[], object]] = []
 
 def usual_loader(name: str) -> Any:
     return runpy.run_path(str(SHARED / "tools" / "usual_loader.py"))[name]
+
+
+def kept(path: Path, work: Callable[..., Any], *arguments: object) -> Any:
+    """Its result, which is stored as JSON so that a stopped benchmark goes on."""
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(work(*arguments)))
+    return json.loads(path.read_text())
+
+
+def all_kept(jobs: dict[Path, tuple], at_once: int) -> list[Any]:
+    """`kept` for each path and its work and arguments, in processes of their own. Nothing in them may be timed."""
+    with ProcessPoolExecutor(at_once, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        return [job.result() for job in [pool.submit(kept, path, *work) for path, work in jobs.items()]]
 
 
 def one_core() -> None:

@@ -110,6 +110,7 @@ def stand_in(monkeypatch, picture, sound, helper):
     for table in ("CHOICES", "SPECIALISTS"):
         monkeypatch.setattr(auto, table, {"video": {picture: "none"}, "audio": {sound: "none"}})
     monkeypatch.setattr(auto, "HELPER", helper)
+    monkeypatch.setattr(auto, "REFEREE", picture)  # which, as the start, is passed over
     monkeypatch.setattr(auto, "STUDENTS", {"video": helper, "audio": sound})
 
 

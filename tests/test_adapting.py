@@ -11,6 +11,9 @@ import pytest
 import torch
 from PIL import Image
 from safetensors.torch import load_file
+from scipy.stats import rankdata
+from sklearn.metrics.pairwise import cosine_similarity
+from sklearn.neighbors import NearestNeighbors
 from torch.nn import functional
 from torch.testing import assert_close
 
@@ -80,9 +83,36 @@ def test_a_fitted_encoder_ignores_a_flip_more_than_its_start_does(fitted, stills
     assert ranks[0] < ranks[1] / 2
 
 
-def test_without_labels_it_claims_no_gain(fitted):
+def test_without_labels_or_a_referee_it_claims_no_gain(fitted):
     assert fitted["verdict"]["chosen"] == {"video": "fitted"}
     assert fitted["verdict"]["learned"] is None
+
+
+@pytest.mark.parametrize("is_spoiled", [False, True])
+def test_a_referee_tells_a_good_fit_from_a_spoiled_one(is_spoiled, stills, models, tmp_path, monkeypatch):
+    """The referee is the helper here, and the fit either takes on its view or is noise."""
+    monkeypatch.setattr(auto, "REFEREE", models["resnet"])
+
+    def project(blend, rows):
+        own = blend.by_part(rows)[-1][:, -blend.parts[-1].widths[-1] :]
+        return torch.randn(len(rows), 8, generator=generator) if is_spoiled else own - own.mean(0)
+
+    generator = torch.Generator().manual_seed(0)
+    monkeypatch.setattr("tercet.models.blend.Blend.project", project)
+    verdict = tercet.pretrain(stills, tmp_path / "run", set={"train.hold_out": 0.4}, **OPTIONS)["verdict"]
+    assert verdict["scores"][0]["name"] == "another model agrees"
+    assert (verdict["learned"], verdict["chosen"]["video"]) == (
+        (False, "the start") if is_spoiled else (True, "fitted")
+    )
+
+
+def test_agreement_is_the_neighbours_mean_rank_for_the_other_model():
+    queries, bank, their_queries, their_bank = np.random.default_rng(0).normal(1, 1, (4, 30, 6))
+    centre = their_bank.mean(0)
+    ranks = (rankdata(cosine_similarity(their_queries - centre, their_bank - centre), axis=1) - 1) / 29
+    nearest = NearestNeighbors(n_neighbors=5, metric="cosine").fit(bank).kneighbors(queries, return_distance=False)
+    found = judging.agreement(*map(torch.tensor, (queries, bank, their_queries, their_bank)))
+    np.testing.assert_allclose(found, np.take_along_axis(ranks, nearest, 1).mean(1), atol=1e-6)
 
 
 def test_where_auto_is_at_home_it_is_handed_over_unchanged(stills, models, tmp_path, monkeypatch):

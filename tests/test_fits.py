@@ -59,6 +59,16 @@ def test_ridge_is_scikit_learns():
         np.testing.assert_allclose(found(rows), Ridge(alpha).fit(rows, targets).predict(rows), atol=1e-3)
 
 
+def test_stretching_gives_unseen_rows_the_targets_spread():
+    rows = mixed(200, 8)
+    targets = rows[:, :3] + mixed(200, 3, seed=1)
+    centre, [shrunk] = targets[:100].mean(0), fits.ridge(rows[:100], targets[:100], [8], [0.3])
+    found = fits.stretched(shrunk, rows[100:], targets[100:], centre)(rows[100:]) - centre
+    assert (shrunk(rows[100:]) - centre).norm() < 0.9 * found.norm()
+    assert float(found.norm()) == pytest.approx(float((targets[100:] - centre).norm()), rel=1e-4)
+    assert torch.cosine_similarity(found, shrunk(rows[100:]) - centre).min() > 0.9999
+
+
 def test_the_first_correlated_direction_is_the_one_that_both_share():
     shared = torch.randn(2000, 1, generator=torch.Generator().manual_seed(5))
     one, other = (torch.randn(2000, 6, generator=torch.Generator().manual_seed(seed)) for seed in (1, 2))

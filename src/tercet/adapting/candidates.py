@@ -30,6 +30,7 @@ _NEIGHBOURS, _FEWEST_FOR_NEIGHBOURS = 3, 300  # among fewer items, the nearest a
 _VIEWS: Pipeline = {
     "flip": Flip(p=0.5),
     "rotate": Rotate(degrees=30),
+    "any_way_up": Rotate(p=0.5, degrees=180),
     "jitter": Jitter(p=1, brightness=0.15, contrast=0.15, saturation=0, hue=0),
 }
 
@@ -55,8 +56,8 @@ def windows_of(inputs: Picture | Sound, count: int | None = None, **options: obj
     return Windows(None, inputs, count, **options)  # type: ignore[arg-type]
 
 
-def as_it_is(start: Encoder, modality: str, setting: Setting) -> Candidate:
-    inputs = start.inputs.by_modality[modality]
+def as_it_is(start: Encoder, modality: str, setting: Setting, **changes: object) -> Candidate:
+    inputs = start.inputs.by_modality[modality].model_copy(update=changes)
     outputs = Outputs(setting, windows_of(inputs), start.network(modality, BACKBONE), start.identity)
     return Candidate("the start", inputs, start.with_maps(modality), outputs, lambda rows: rows, start.sources)
 

@@ -1,14 +1,18 @@
-"""`--recipe distil`: a small network's levels, regressed into a teacher's space on the user's files."""
+"""`--recipe distil`: a small network, regressed into a teacher's space on the user's files."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn import functional
 
 from tercet.adapting import fits
 from tercet.adapting.candidates import Candidate, blend_of, features_of, part_of, windows_of
 from tercet.adapting.outputs import Outputs, Setting, having, in_time, readable
 from tercet.adapting.recipe import assembled
+from tercet.catalog.items import Item
 from tercet.catalog.splits import FEWEST
 from tercet.encoders.encoder import Encoder
 from tercet.evaluation.verdict import compare, matching
@@ -19,52 +23,56 @@ from tercet.runs.model_file import Model
 from tercet.runtime.console import say
 
 _STRENGTHS = (0.03, 0.1, 0.3, 1.0, 3.0)
-_VIEWS, _JUDGED = 4, 64  # of each picture; held-out items
+_VIEWS, _JUDGED = 6, 64  # of each picture; held-out items
+
+
+def _verdict(guesses: Tensor, truth: Tensor, items: Sequence[Item], teacher: str) -> dict[str, Any]:
+    """From both models' embeddings of held-out items, less the teacher's mean."""
+    found = matching(guesses[:, None], truth[:, None], items)
+    chance, sources = torch.full_like(found, 0.5), [item.source for item in items]
+    score = compare("finds the teacher's embedding", [found, chance], sources, {})
+    learned, cosine = score["outcome"] == "better", torch.cosine_similarity(guesses, truth).mean()
+    opening = "It follows its teacher" + ("" if learned else " no better than chance, and needs more files")
+    summary = f"{opening}: on held-out files, less their mean, its cosine with {teacher} is {cosine:.2f}."
+    return {"learned": learned, "summary": summary, "scores": [score]}
 
 
 def distil(
     teacher: Encoder, student: Encoder, modality: str, requested: Recipe, setting: Setting
 ) -> tuple[Model, dict[str, Any]]:
     inputs, network = student.inputs.by_modality[modality], student.with_maps(modality)
+    is_picture = isinstance(inputs, Picture)
+    if is_picture and inputs.stride:  # the student is cheap, and a second frame makes up for much of what it lacks
+        inputs = inputs.model_copy(update={"stride": inputs.stride / 2})
     taught = Outputs(setting, teacher.windows([modality]), teacher.network(modality, BACKBONE), teacher.identity)
     judged = readable(having(setting.held_out, modality)[:_JUDGED], taught)
     items = having(setting.items, modality)
     width = taught(items[:1]).shape[1]
-    part = part_of(network, inputs).model_copy(update={"fitted": width})
+    # A picture's early levels tell recordings apart, which does not carry over to new ones.
+    part = part_of(network, inputs, output_only=is_picture).model_copy(update={"fitted": width})
     blend = blend_of(inputs, [part], [network])
 
-    # The student is cheap, so it sees each item several times over, for one answer of the teacher's.
-    plain = features_of(blend, student.windows([modality]), setting, student.identity)
-    seen = [plain]
-    if isinstance(inputs, Picture):
+    # It sees each item several times over, for one answer of the teacher's.
+    plans = [replace(windows_of(inputs), count=None)]
+    if is_picture:
         views = inputs.model_copy(update={"crop_area": (0.5, 1.0)})
-        plan = windows_of(views, _VIEWS, random=True, pipeline={"flip": Flip(p=0.5)}, seed=setting.seed)
-        seen.append(features_of(blend, plan, setting, student.identity))
+        plans.append(windows_of(views, _VIEWS, random=True, pipeline={"flip": Flip(p=0.5)}, seed=setting.seed))
+    seen = [features_of(blend, plan, setting, student.identity) for plan in plans]
     items = in_time(items, setting.after(0.93), taught, *seen)
     say(f"Fitting the student on {len(items)} items.")
     rows = torch.cat([outputs.windows(items) for outputs in seen], 1)
     targets = functional.normalize(taught(items)).repeat_interleave(rows.shape[1], 0)
     projections = fits.ridge(rows.flatten(0, 1), targets, part.widths, _STRENGTHS)
 
+    plain = seen[0]
     judged = readable(judged, plain)
     verdict: dict[str, Any] = {"learned": None, "summary": "Too few files to tell how well it learned.", "scores": []}
     best = projections[len(projections) // 2]
     if len({item.source for item in judged}) >= FEWEST:
-        truth = functional.normalize(taught(judged))
-        best = max(projections, key=lambda each: float(torch.cosine_similarity(each(plain(judged)), truth).mean()))
-        guesses, centre = best(plain(judged)), targets.mean(0)
-        found = matching((guesses - centre)[:, None], (truth - centre)[:, None], judged)
-        score = compare(
-            "finds the teacher's embedding", [found, torch.full_like(found, 0.5)], [i.source for i in judged], {}
-        )
-        learned, cosine = score["outcome"] == "better", torch.cosine_similarity(guesses - centre, truth - centre).mean()
-        opening = (
-            "It follows its teacher"
-            if learned
-            else "It follows its teacher no better than chance, and needs more files"
-        )
-        summary = f"{opening}: on held-out files, less their mean, its cosine with {teacher.name} is {cosine:.2f}."
-        verdict = {"learned": learned, "summary": summary, "scores": [score]}
+        unseen, truth, centre = plain(judged), functional.normalize(taught(judged)), targets.mean(0)
+        best = max(projections, key=lambda each: float(torch.cosine_similarity(each(unseen), truth).mean()))
+        best = fits.stretched(best, unseen, truth, centre)
+        verdict = _verdict(best(unseen) - centre, truth - centre, judged, teacher.name)
     best.into(blend.projections["0"])
     side = Candidate("distilled", blend.inputs, blend, plain, blend.project, student.sources + teacher.sources)
     return assembled(requested, teacher, {modality: side}), verdict

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 _SHRINKAGE = 0.05  # of the mean eigenvalue, added to each
+_MOST_GAIN = 2.0  # a regression that shrinks more than that is mostly noise
 
 
 class Projection(NamedTuple):
@@ -78,6 +79,13 @@ def ridge(rows: Tensor, targets: Tensor, widths: Sequence[int], strengths: Seque
         matrix = scales[:, None] * (directions / (variances + strength * variances.mean() + 1e-12)) @ moments
         found.append(Projection(matrix.float(), (goal - mean @ matrix).float()))
     return found
+
+
+def stretched(projection: Projection, rows: Tensor, targets: Tensor, centre: Tensor) -> Projection:
+    """Least squares shrinks towards `centre`. This undoes that, by the spread of targets that it was not fitted on."""
+    gain = (targets - centre).norm() / (projection(rows) - centre).norm().clamp(min=1e-9)
+    gain = gain.clamp(1, _MOST_GAIN)
+    return Projection(gain * projection.matrix, centre + gain * (projection.offset - centre))
 
 
 def correlated(one: Tensor, other: Tensor, width: int) -> tuple[Projection, Projection]:

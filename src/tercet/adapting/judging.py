@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from tercet.adapting.candidates import Candidate
-from tercet.adapting.outputs import Setting, having, in_time
+from tercet.adapting.outputs import Setting, having, in_time, readable
 from tercet.catalog.items import Item
 from tercet.catalog.splits import FEWEST
 from tercet.evaluation.metrics import hits
@@ -22,7 +22,9 @@ from tercet.recipes.settings import SECTIONS
 CROWDED = {"video": 0.35, "audio": 0.5}
 FEWEST_FILES = 30  # to tell that by, and to fit pictures on
 FEWEST_SOUNDS = 300  # a whitening that is fitted on fewer loses to its start
-_QUERIES, _BANK, _NEIGHBOURS = 150, 300, 10
+_QUERIES, _BANK = 150, 300
+_REFEREE_QUERIES, _REFEREE_BANK, _NEIGHBOURS = 48, 96, 5
+_CLEAR_SHARE = 0.25  # of what the start lacks of a full score. A smaller gain with the referee says little of labels.
 
 
 class Choice(NamedTuple):
@@ -30,6 +32,7 @@ class Choice(NamedTuple):
     reason: str
     score: dict[str, Any] | None = None  # of that candidate, or of the best that lost, beside the start
     is_labelled: bool = False  # whether that score is from labels
+    is_a_gain: bool = False  # whether it shows that the candidate beats the start
 
 
 class Trial(NamedTuple):
@@ -57,17 +60,21 @@ def _right_labels(candidate: Candidate, trial: Trial) -> Tensor:
     return hits(torch.cat(votes), targets_of(trial.queries, classes)) / 100
 
 
-def _alike_sounds(candidate: Candidate, sound: Candidate, trial: Trial) -> Tensor:
-    """How the sounds of each query's nearest pictures rank among all, by likeness to its own. Chance is a half."""
-    seen, heard = (
-        functional.normalize(each.embed(trial.queries)) @ functional.normalize(each.embed(trial.bank)).T
-        for each in (candidate, sound)
-    )
-    ranks = heard.argsort(1).argsort(1) / (heard.shape[1] - 1)
-    return ranks.gather(1, seen.topk(min(_NEIGHBOURS, heard.shape[1] // 2)).indices).mean(1)
+def agreement(queries: Tensor, bank: Tensor, their_queries: Tensor, their_bank: Tensor) -> Tensor:
+    """[queries]: how each one's nearest in the bank rank for another model, whose rows those are. Chance is a half."""
+    centre = their_bank.mean(0)
+    ours = functional.normalize(queries) @ functional.normalize(bank).T
+    theirs = functional.normalize(their_queries - centre) @ functional.normalize(their_bank - centre).T
+    ranks = theirs.argsort(1).argsort(1) / (len(bank) - 1)
+    return ranks.gather(1, ours.topk(min(_NEIGHBOURS, len(bank) // 2)).indices).mean(1)
 
 
-def _read(trial: Trial, candidates: Sequence[Candidate], setting: Setting) -> Trial:
+def _agreements(candidates: Sequence[Candidate], other: Candidate, trial: Trial) -> list[Tensor]:
+    theirs = other.embed(trial.queries), other.embed(trial.bank)
+    return [agreement(each.embed(trial.queries), each.embed(trial.bank), *theirs) for each in candidates]
+
+
+def read(trial: Trial, candidates: Sequence[Candidate], setting: Setting) -> Trial:
     """As much of it as there is time for."""
     outputs = [candidate.outputs for candidate in candidates]
     queries = in_time(trial.queries, setting.after(0.4), *outputs)
@@ -80,28 +87,49 @@ def _against_start(trial: Trial, results: Sequence[Tensor], place: int) -> dict[
 
 def by_labels(candidates: Sequence[Candidate], trial: Trial, is_crowded: bool, setting: Setting) -> Choice:
     """The start is the first candidate. Where it is at home, another must be clearly better."""
-    trial = _read(trial, candidates, setting)
+    trial = read(trial, candidates, setting)
     results = [_right_labels(candidate, trial) for candidate in candidates]
     best = max(range(1, len(candidates)), key=lambda place: float(results[place].mean()))
     score = _against_start(trial, results, best)
     if score["outcome"] == "better":
-        return Choice(candidates[best], "it beats the start on the labelled files", score, True)
+        return Choice(candidates[best], "it beats the start on the labelled files", score, True, True)
     if is_crowded and score["trained"] > score["untrained"]:
         return Choice(candidates[best], "it is ahead on the labelled files, within the noise", score, True)
     return Choice(candidates[0], "nothing beats it on the labelled files", score, True)
 
 
-def sounding_trial(setting: Setting) -> Trial | None:
-    queries, bank = (having(each, "video", "audio") for each in (setting.held_out, setting.items))
-    if len({item.source for item in queries}) < FEWEST or len(bank) < 2 * _NEIGHBOURS:
+def _unlabelled_trial(name: str, queries: list[Item], bank: list[Item]) -> Trial | None:
+    if len({item.source for item in queries}) < FEWEST or len(bank) < 4 * _NEIGHBOURS:
         return None
-    return Trial("like pictures sound alike", queries[:_QUERIES], bank[:_QUERIES])
+    return Trial(name, queries, bank)
+
+
+def sounding_trial(setting: Setting) -> Trial | None:
+    queries, bank = (having(each, "video", "audio")[:_QUERIES] for each in (setting.held_out, setting.items))
+    return _unlabelled_trial("like pictures sound alike", queries, bank)
+
+
+def refereed_trial(setting: Setting) -> Trial | None:
+    queries, bank = (having(each, "video") for each in (setting.held_out, setting.items))
+    return _unlabelled_trial("another model agrees", queries[:_REFEREE_QUERIES], bank[:_REFEREE_BANK])
+
+
+def by_referee(start: Candidate, fitted: Candidate, referee: Candidate, trial: Trial) -> Choice:
+    """The referee is a poor judge too, but its mistakes are its own. So what agrees with it more makes fewer."""
+    trial = trial._replace(queries=readable(trial.queries, fitted.outputs), bank=readable(trial.bank, fitted.outputs))
+    score = _against_start(trial, _agreements([start, fitted], referee, trial), 1)
+    gain = score["trained"] - score["untrained"]
+    if score["outcome"] == "better" and gain >= _CLEAR_SHARE * (100 - score["untrained"]):
+        return Choice(fitted, "another model agrees far more with it on held-out files", score, is_a_gain=True)
+    if gain > 0:
+        return Choice(fitted, "another model agrees a little more with it on held-out files", score)
+    return Choice(start, "another model agrees no more with a fit on held-out files", score)
 
 
 def by_sound(candidates: Sequence[Candidate], sound: Candidate, trial: Trial, setting: Setting) -> Choice | None:
     """The last candidate was taught by the sound. It must clearly beat every other on held-out files."""
-    trial = _read(trial, [*candidates, sound], setting)
-    results = [_alike_sounds(candidate, sound, trial) for candidate in candidates]
+    trial = read(trial, [*candidates, sound], setting)
+    results = _agreements(candidates, sound, trial)
     scores = [_against_start(trial, [other, results[-1]], 1) for other in results[:-1]]
     if any(score["outcome"] != "better" for score in scores):
         return None
@@ -116,14 +144,13 @@ def by_crowding(start: Candidate, fitted: Candidate | None) -> Choice:
 
 
 def verdict_of(choices: dict[str, Choice]) -> dict[str, Any]:
-    """Only labels can say that it learned. Crowding is no measurement, and teaching raises the other score anyway."""
+    """Crowding is no measurement, and teaching raises its own score anyway. So neither can say that it learned."""
     changed = {m: choice for m, choice in choices.items() if choice.candidate.name != "the start"}
-    labelled = {m: choice.score for m, choice in changed.items() if choice.score and choice.is_labelled}
-    if better := [SECTIONS[modality] for modality, score in labelled.items() if score["outcome"] == "better"]:
+    if better := [SECTIONS[modality] for modality, choice in changed.items() if choice.is_a_gain]:
         learned, opening = True, f"It learned: it beats its start for the {' and the '.join(better)}."
     elif not changed:
         learned, opening = False, "The download is handed over as it is."
-    elif labelled:
+    elif any(choice.is_labelled for choice in changed.values()):
         learned, opening = None, "It cannot tell whether it beats its start."
     else:
         learned, opening = None, "Without labels it cannot tell whether it beats its start."

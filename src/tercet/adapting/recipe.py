@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tercet.adapting import fits, judging
-from tercet.adapting.candidates import Candidate, as_it_is, fitted_picture, fitted_sound
+from tercet.adapting.candidates import Candidate, as_it_is, fitted_picture, fitted_sound, size_for
 from tercet.adapting.judging import Choice
 from tercet.adapting.outputs import Setting, having, in_time
 from tercet.adapting.starts import crowds, optional
@@ -59,6 +59,15 @@ def _students(start: Encoder, setting: Setting, train: Train, out: Path) -> list
     return [taught(start, teacher, setting, settings, windows, out / "student")]
 
 
+def _referee(plain: Candidate, start: Encoder, setting: Setting) -> tuple[Candidate, judging.Trial] | None:
+    """With as much of its trial as a small share of the time allows. A model cannot judge a fit of itself."""
+    trial = judging.refereed_trial(setting)
+    if not trial or not (model := optional(auto.REFEREE, setting)) or set(model.sources) & set(start.sources):
+        return None
+    referee = as_it_is(model, "video", setting, size=size_for(model, trial.bank))
+    return referee, judging.read(trial, [plain, referee], setting.within(0.1))
+
+
 def _picture(start: Encoder, sound: Candidate | None, setting: Setting, requested: Recipe, out: Path) -> Choice:
     plain, trial = as_it_is(start, "video", setting), judging.labelled_trial(setting, "video")
     is_crowded = _pictures_are_crowded(setting)
@@ -67,6 +76,7 @@ def _picture(start: Encoder, sound: Candidate | None, setting: Setting, requeste
 
     sounding = judging.sounding_trial(setting) if sound else None
     students = _students(start, setting, requested.train, out) if is_crowded and (trial or sounding) else []
+    refereed = None if trial else _referee(plain, start, setting)
 
     # What is left goes to fitting, less the time to solve and to judge.
     share = 0.15 if students else 0.5 if trial else 0.92
@@ -75,7 +85,7 @@ def _picture(start: Encoder, sound: Candidate | None, setting: Setting, requeste
     if trial:
         return judging.by_labels(candidates, trial, is_crowded, setting)
     heard = judging.by_sound(candidates, sound, sounding, setting) if students and sound and sounding else None
-    return heard or judging.by_crowding(plain, fitted)
+    return heard or (judging.by_referee(plain, fitted, *refereed) if refereed else judging.by_crowding(plain, fitted))
 
 
 def assembled(requested: Recipe, start: Encoder, sides: Mapping[str, Candidate], cross: int = 0) -> Model:

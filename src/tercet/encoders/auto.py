@@ -31,7 +31,8 @@ SPECIALISTS = {
     "audio": {"hf/openai/whisper-small": "Apache-2.0", "hf/openai/whisper-base": "Apache-2.0"},
 }
 HELPER = "timm/resnet18.a1_in1k"  # a ConvNet, whose mistakes are not a ViT's
-STUDENTS = {"video": "timm/mobilenetv3_large_100.ra_in1k", "audio": "hf/openai/whisper-tiny"}
+REFEREE = "timm/mobilenetv3_large_100.ra_in1k"  # which has no part in a fit, and so can judge it
+STUDENTS = {"video": REFEREE, "audio": "hf/openai/whisper-tiny"}
 
 
 def licence_of(name: str) -> str | None:

@@ -17,6 +17,7 @@ class Part(Settings):
     sound: Sound | None = None
     network: Natural = 0  # its place among the blend's networks, since several parts may share one
     grid: Natural = 0  # if set, it takes an early map, in so many cells a side, in place of the levels
+    output_only: bool = False  # if set, its output is its one level
     widths: tuple[int, ...] = ()  # of its levels
     kept: Amount = 0  # the length at which its own output leads the embedding, unchanged
     fitted: Natural = 0  # the width of its projection, if it has one
@@ -28,6 +29,9 @@ class Part(Settings):
         return inputs
 
     def levels(self, network: Backbone, x: Tensor) -> tuple[Tensor, list[Tensor]]:
+        if self.output_only:
+            maps, vector = network.map_and_vector(x)
+            return maps, [vector]
         if not self.grid:
             return network.levels(x)
         maps = network.dense_map(x, stride=8)
