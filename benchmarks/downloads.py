@@ -25,6 +25,7 @@ from tercet.runtime.pool import cores
 
 MODELS = {"siglip": "hf/google/siglip2-base-patch16-224", "mobilenet": "timm/mobilenetv3_large_100.ra_in1k"}
 DEVICE, STRIDE = pick_device(None), 5
+MORE = 50 if DEVICE.type == "cuda" else 1  # times the files, for SigLIP, or loading it would be most of the time
 
 
 def opened(model: str):
@@ -133,14 +134,14 @@ def linked(name: str, paths: list[Path], count: int) -> Path:
 
 
 def photos(model: str) -> None:
-    count = 60 if model == "siglip" else 600
+    count = 60 * MORE if model == "siglip" else 600
     race(model, linked("imagenet", sorted((DATA / "image/imagenet-fullsize").rglob("*.JPEG")), count), count, "a photo")
     count = 24 if model == "siglip" else 72
     race(model, linked("12-megapixels", sorted(made("photos").iterdir()), count), count, "a photo")
 
 
 def clips(model: str) -> None:
-    count = 30 if model == "siglip" else 300
+    count = 30 * MORE if model == "siglip" else 300
     race(model, made(f"copies-{count}"), count, "a clip")
 
 

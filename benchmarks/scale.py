@@ -1,4 +1,4 @@
-"""Start-up on a catalog of AudioSet's size; growth from 1,000 to 10,000 files; and a two-hour video.
+"""Start-up on a catalog of AudioSet's size; and how training, and the default recipe, grow with their input.
 
 The large catalog is links to one clip. Its scan is written straight into the cache, and it is read without a pack.
 """
@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -85,8 +86,20 @@ def growth(work: Path) -> None:
         print(f"| {name} | {packing[0] + training[0]:.0f} | {max(packing[1], training[1]):.0f} |", flush=True)
 
 
+def adapting(work: Path) -> None:
+    """With time to spare, so that it fits on every file; and then with far too little."""
+    radar = sorted((DATA / "image/radar/train").glob("*/*"))
+    print("| Files | Minutes given | Seconds | Peak MB |\n|---|---|---|---|")
+    for count, minutes in ((len(radar) // 10, 10), (len(radar), 10), (10 * len(radar), 1), (100 * len(radar), 1)):
+        (folder := work / f"radar-{count}").mkdir()
+        for number in range(count):  # each with a byte more than its last copy
+            source = radar[number * 11 % len(radar)]
+            (folder / f"{number}{source.suffix}").write_bytes(source.read_bytes() + bytes(number // len(radar)))
+        seconds, megabytes = measure(*TERCET, "pretrain", folder, "--out", f"{folder}-run", "--minutes", minutes)
+        print(f"| {count} | {minutes} | {seconds:.0f} | {megabytes:.0f} |", flush=True)
+
+
 with tempfile.TemporaryDirectory() as place:
-    if sys.argv[1:] != ["growth"]:
-        start_up(Path(place), 2_000_000)
-    if sys.argv[1:] != ["start-up"]:
-        growth(Path(place))
+    jobs = {"start-up": partial(start_up, count=2_000_000), "growth": growth, "adapting": adapting}
+    for name in sys.argv[1:] or jobs:
+        jobs[name](Path(place))

@@ -52,7 +52,7 @@ def read(path):
     if path.name.startswith(("captions", "testing", "descriptions")):
         return open_captions(path.parent, None)
     catalog = open_catalog(path.parent)
-    assert roles_in(catalog, "held-out")
+    assert roles_in(catalog, "held-out").tolist()
     return catalog
 
 

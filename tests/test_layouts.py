@@ -58,7 +58,7 @@ def test_hmdb51_has_the_official_counts():
 def test_esc50_has_the_official_counts():
     catalog = open_catalog(DATA / "audio" / "esc10", DATA / "audio/esc50-original/meta/esc50-full.csv")
     assert counts(catalog) == [(1600, 400)] * 5 and len(catalog.items) == 400
-    assert Counter(roles_in(open_catalog(DATA / "audio" / "esc10"), "4+5")) == {"train": 240, "test": 160}
+    assert Counter(roles_in(open_catalog(DATA / "audio" / "esc10"), "4+5").tolist()) == {"train": 240, "test": 160}
 
 
 @needs_samples

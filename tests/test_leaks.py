@@ -40,7 +40,7 @@ def test_no_split_divides_copies_or_a_group(files):
     for sides in (
         held_out(items, 0.3),
         folds(items, 3),
-        roles_in(Catalog(None, items), "held-out"),
+        roles_in(Catalog(None, items), "held-out").tolist(),
     ):
         for key in (lambda item: item.fingerprint, lambda item: item.group or item.path):
             assert len({(key(item), side) for item, side in zip(items, sides, strict=True)}) == len({*map(key, items)})

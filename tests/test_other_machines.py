@@ -13,7 +13,7 @@ import pytest
 import torch
 from helpers import FACETED, QUICK, small_mufi
 from test_dense import SMALL, coco, untrained, write_moving_box  # noqa: F401 (a fixture)
-from test_devices import CASES, loss_on, views_for
+from test_devices import CASES, REPLAYED, loss_on, views_for, weights_after_four_steps
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -21,8 +21,6 @@ import tercet
 from tercet.catalog import scanning
 from tercet.inference import engine
 from tercet.loading.loader import Augmenter
-from tercet.methods import build_method
-from tercet.methods.base import Clock
 from tercet.recipes.loading import load_recipe
 from tercet.runtime import hardware, limits, pool, ranks
 from tercet.train.step import Stepper
@@ -68,23 +66,14 @@ def test_every_recipe_trains_and_no_step_waits(kind, name, scenes, pictures, fac
     assert waits[-1] == 0 or kind == "mps"  # whose memory is the host's, so that its uploads may block
 
 
-@pytest.mark.parametrize("name", ["crisscross", "mvma"])
+@pytest.mark.parametrize("name", REPLAYED)
 def test_a_replayed_pass_trains_as_a_plain_one(name, monkeypatch):
-    settings = {"train.batch_size": 4, "train.precision": "fp32", "picture.width": 8}
-    recipe = load_recipe(
-        name, "tiny", settings | {"picture.backbone": "timm/resnet10t" if name == "mvma" else "r2plus1d"}
-    )
-    batches = [Augmenter(recipe, torch.device("cpu"))(views_for(recipe, 4, "cpu"), step) for step in range(4)]
-    replays, weights = mock.create_autospec(pretend.Graph.replay, side_effect=pretend.Graph.replay), []
+    replays = mock.create_autospec(pretend.Graph.replay, side_effect=pretend.Graph.replay)
     monkeypatch.setattr(pretend.Graph, "replay", replays)
-    for device in ("cuda", "cpu"):
-        with pretend.gpu("cuda"):
-            stepper = Stepper(build_method(recipe), recipe, torch.device(device))
-            for step, batch in enumerate(batches):
-                stepper(iter([{key: x.to(device) for key, x in batch.items()}]), Clock(step + 4, 20, 1))
-            weights.append({key: x.cpu() for key, x in stepper.method.state_dict().items()})
+    with pretend.gpu("cuda"):
+        replayed = weights_after_four_steps(name, "cuda")
     assert replays.call_count == 3
-    assert_close(*weights)
+    assert_close(replayed, weights_after_four_steps(name, "cpu"))
 
 
 @KINDS

@@ -61,7 +61,7 @@ def test_a_study_makes_one_table_resumes_and_never_sees_the_test_files(scenes, t
 
 def test_the_held_out_split_takes_whole_sources_from_the_training_part(scenes):
     catalog = open_catalog(scenes)
-    roles = list(zip(roles_in(catalog, "1"), roles_in(catalog, "held-out"), strict=True))
+    roles = list(zip(roles_in(catalog, "1").tolist(), roles_in(catalog, "held-out").tolist(), strict=True))
     assert [roles.count(pair) for pair in [("train", "train"), ("train", "val"), ("val", "unused")]] == [18, 12, 12]
 
 

@@ -1,5 +1,6 @@
 """The default recipe, stage by stage: the sound, the picture, and the space that they share."""
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,8 @@ from tercet.runs.model_file import Model
 from tercet.runs.privacy import public_name
 
 _CROSS, _FEWEST_PAIRS = 32, 8
-_TEACHING_SHARE = 0.2  # of the time
+_TEACHING_SHARE = 0.2  # of a CPU's time
+_GPU_STEPS = 300  # for each minute. In a CPU's share of the time, it would see each window hundreds of times.
 _WINDOWS_PER_MINUTE, _FEWEST_WINDOWS, _MOST_WINDOWS = 200, 48, 5000
 
 
@@ -53,8 +55,10 @@ def _students(start: Encoder, setting: Setting, train: Train, out: Path) -> list
     pictures, minutes = having(setting.items, "video"), train.minutes or 0
     if 2 * len(having(pictures, "audio")) <= len(pictures) or not (teacher := _teacher(start, setting)):
         return []
-    share = None if train.steps or train.epochs else _TEACHING_SHARE * minutes
-    settings = Train(steps=train.steps, epochs=train.epochs, minutes=share, largest_batch=16, precision="fp32")
+    settings = Train(steps=train.steps, epochs=train.epochs, largest_batch=16, precision="fp32")
+    if not (train.steps or train.epochs):
+        by_time, by_steps = {"minutes": _TEACHING_SHARE * minutes}, {"steps": math.ceil(_GPU_STEPS * minutes)}
+        settings = settings.model_copy(update=by_time if setting.device.type == "cpu" else by_steps)
     windows = min(max(round(_WINDOWS_PER_MINUTE * minutes), _FEWEST_WINDOWS), _MOST_WINDOWS)
     return [taught(start, teacher, setting, settings, windows, out / "student")]
 

@@ -17,7 +17,7 @@ from tercet.adapting.starts import judge_of, start_for
 from tercet.api.arguments import PathLike
 from tercet.api.planning import Request, choose_items
 from tercet.api.pretraining import check_selection
-from tercet.catalog.items import TRAIN, Catalog, Item, Skipped, skips
+from tercet.catalog.items import TRAIN, Catalog, Item, Items, Skipped, fingerprints_of, skips
 from tercet.catalog.ranges import ranges_of
 from tercet.catalog.splits import HELD_OUT, pretraining_roles
 from tercet.encoders import auto
@@ -82,12 +82,14 @@ def _sampled(catalog: Catalog, request: Request) -> Catalog:
     if str(request.split).lower().endswith(HELD_OUT):  # which files that tests on depends on all of them
         return catalog
     most = min(max(round(_FILES_PER_MINUTE * (request.recipe.train.minutes or MINUTES)), _FEWEST_FILES), _MOST_FILES)
-    roles = pretraining_roles(catalog, request.split)
-    order = np.random.default_rng(request.recipe.seed).permutation(len(roles)).tolist()
-    train = sorted((p for p in order if roles[p] == TRAIN), key=lambda place: not catalog.items[place].labels)
-    if left_out := set(train[most:]):
-        say(f"Using a random {most} of the {len(train)} training items.")
-    return dataclasses.replace(catalog, items=[item for p, item in enumerate(catalog.items) if p not in left_out])
+    is_kept = ~pretraining_roles(catalog, request.split).where(TRAIN.__eq__)
+    train = np.random.default_rng(request.recipe.seed).permutation(np.flatnonzero(~is_kept))
+    if len(train) <= most:
+        return catalog
+    say(f"Using a random {most} of the {len(train)} training items.")
+    is_unlabelled = ~catalog.column("labels").where()[train]
+    is_kept[train[is_unlabelled.argsort(kind="stable")[:most]]] = True
+    return dataclasses.replace(catalog, items=Items.of(catalog.items)[is_kept])
 
 
 class Adapting:
@@ -137,7 +139,7 @@ class Adapting:
         )
 
         model, verdict = self._distil(recipe, setting) if self._teacher else self._adapt(recipe, setting)
-        model.trained_on |= {item.fingerprint for item in plan.items}
+        model.trained_on |= fingerprints_of(plan.items)
         model.ranges = ranges_of(plan.items)
         run.save_model(model)
         student, now = RunFolder(run.path / "student").read_result() or {}, time.perf_counter()

@@ -43,8 +43,8 @@ def scanned(catalog: Catalog, workers: int | None, ranges: Ranges | None = None)
     return dataclasses.replace(catalog, items=scan(catalog.root, catalog.items, workers, ranges=ranges))
 
 
-def _with_role(catalog: Catalog, roles: list[str], *wanted: str) -> Items:
-    return Items.of(catalog.items)[Column.of(roles).where(wanted.__contains__)]
+def _with_role(catalog: Catalog, roles: Column, *wanted: str) -> Items:
+    return Items.of(catalog.items)[roles.where(wanted.__contains__)]
 
 
 def evaluation_files(catalog: Catalog, split: str | int | None) -> Items:
@@ -52,14 +52,15 @@ def evaluation_files(catalog: Catalog, split: str | int | None) -> Items:
 
 
 def _training_files(catalog: Catalog, split: str | int | None) -> Items:
-    counts = Counter(roles := pretraining_roles(catalog, split))
+    roles = pretraining_roles(catalog, split)
+    counts = Counter(roles.tolist())
     others = ", ".join(f"{count} {role}" for role, count in counts.items() if role != TRAIN)
     if TRAIN not in counts:
         raise TercetError(f"{catalog.root} has no training files, only {others}, which are never trained on.")
     if others:
         say(f"Split found: {counts[TRAIN]} train, {others}. Only train is used.")
     else:
-        say(f"No split found: all {len(roles)} files are for training.")
+        say(f"No split found: all {counts[TRAIN]} files are for training.")
     return _with_role(catalog, roles, TRAIN)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from tercet.api.facets import all_teachers, check_teachers
 from tercet.api.planning import Request, make_plan, open_stores
-from tercet.catalog.items import Items, skips
+from tercet.catalog.items import Items, fingerprints_of, skips
 from tercet.catalog.ranges import ranges_of
 from tercet.catalog.splits import among
 from tercet.errors import TercetError
@@ -90,7 +90,7 @@ class Pretraining(Job):
         model, outputs = self._start(recipe), None
         teachers = all_teachers(plan, model, self._request.teachers, self.device, self.workers)
         seen = [model.trained_on, *(teacher.trained_on for teacher in teachers.values())]
-        model.trained_on = Items.of(plan.items).fingerprints().union(*seen)
+        model.trained_on = fingerprints_of(plan.items).union(*seen)
         model.ranges = ranges_of(plan.items)
         if recipe.train.score_every and not plan.held_out:
             say("No files are held out, so train.score_every has nothing to score.")

@@ -72,9 +72,6 @@ class Items(Rows[Item]):
     def of_facet(self, name: str) -> Items:
         return self[self.columns["facet"].where(name.__eq__)]
 
-    def fingerprints(self) -> frozenset[int]:
-        return frozenset(self.columns["fingerprint"].compact().values)
-
     def to_json(self) -> dict[str, Any]:
         """By field: its values, and unless all rows share one or each has the next, their codes in base 64."""
         stored = {}
@@ -118,6 +115,10 @@ class Catalog:
         if isinstance(self.items, Items):
             return self.items.columns[name]
         return Column.of([getattr(item, name) for item in self.items])
+
+
+def fingerprints_of(items: Iterable[Item]) -> frozenset[int]:
+    return frozenset(Items.of(items).columns["fingerprint"].compact().values)
 
 
 def obstacle(item: Item, modalities: Sequence[str], stills: bool) -> str:

@@ -12,7 +12,7 @@ from functools import partial
 
 import numpy as np
 
-from tercet.catalog.columns import Mask
+from tercet.catalog.columns import Column, Mask
 from tercet.catalog.folders import stem
 from tercet.catalog.items import TEST, TRAIN, UNUSED, VAL, Catalog, Item, Items
 from tercet.catalog.pieces import pieces
@@ -113,21 +113,22 @@ def among(items: Items, reserved: Iterable[Item]) -> Mask:
     return found
 
 
-def roles_in(catalog: Catalog, split: str | int | None) -> list[str]:
+def roles_in(catalog: Catalog, split: str | int | None) -> Column:
     """Each item's role in a split; by default the first. "4+5" tests on two folds at once, and trains on the others.
 
     "held-out" and "4+5+held-out" are for tuning: they test on some of the training sources, and use nothing else.
     """
     split = FIRST if split is None else str(split)
     if split.lower().endswith(HELD_OUT):
-        return _for_tuning(catalog.items, roles_in(catalog, split[: -len(HELD_OUT)].strip("+ ") or FIRST))
+        roles = roles_in(catalog, split[: -len(HELD_OUT)].strip("+ ") or FIRST)
+        return Column.of(_for_tuning(catalog.items, roles.tolist()))
     places = []
     for name in (catalog.splits[0] if split == FIRST else split).split("+"):
         if name.strip() not in catalog.splits:
             raise TercetError(f"{catalog.root} has no split '{name}'. {suggest(name, catalog.splits)}")
         places.append(catalog.splits.index(name.strip()))
     order, listed = (TEST, VAL, UNUSED, TRAIN), catalog.column("roles")
-    return listed.map(lambda roles: min((roles[place] for place in places), key=order.index)).tolist()
+    return listed.map(lambda roles: min((roles[place] for place in places), key=order.index))
 
 
 def _for_tuning(items: Sequence[Item], roles: list[str]) -> list[str]:
@@ -138,14 +139,14 @@ def _for_tuning(items: Sequence[Item], roles: list[str]) -> list[str]:
     return [next(theirs) if role == TRAIN else UNUSED for role in roles]
 
 
-def pretraining_roles(catalog: Catalog, split: str | int | None) -> list[str]:
+def pretraining_roles(catalog: Catalog, split: str | int | None) -> Column:
     """Whatever a list says, a folder named val or test is never pretrained on."""
     roles = roles_in(catalog, split)
     if catalog.layout == "folders":  # whose roles are those of its folders already
         return roles
     by_folder = roles_by_folder(item.path for item in catalog.items if not os.path.isabs(item.path))  # noqa: PTH117
-    pairs = zip(catalog.items, roles, strict=True)
-    return [by_folder.get(item.path, TRAIN) if role == TRAIN else role for item, role in pairs]
+    pairs = zip(catalog.items, roles.tolist(), strict=True)
+    return Column.of([by_folder.get(item.path, TRAIN) if role == TRAIN else role for item, role in pairs])
 
 
 def scored_parts(
@@ -162,7 +163,7 @@ def scored_parts(
         places = [place for place, item in enumerate(catalog.items) if item.labels]
     parts = {}
     for name in catalog.splits if split is None or part else [str(split)]:
-        roles = roles_in(catalog, name)
+        roles = roles_in(catalog, name).tolist()
         found = {role: [place for place in places if roles[place] == role] for role in (TRAIN, VAL, TEST)}
         parts[name] = found[TRAIN], found[part] if part else found[TEST] or found[VAL]
     return parts

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from tercet.catalog.items import fingerprints_of
 from tercet.catalog.ranges import ranges_of
 from tercet.encoders.encoder import Encoder
 from tercet.errors import TercetError
@@ -27,7 +28,7 @@ def save_probe(store: FeatureStore, places: list[int], weight: Tensor, bias: Ten
     recipe = classifier_recipe(store, TRAINED, True, 0.0, items)
     facts = {"standardise": False, "dropout": 0.0, "averages": "logits"}
     recipe = recipe.model_copy(update={"name": "probe", "method": recipe.method.model_copy(update=facts)})
-    model = Model(recipe, build_method(recipe), start.trained_on.union(item.fingerprint for item in items))
+    model = Model(recipe, build_method(recipe), start.trained_on | fingerprints_of(items))
     model.ranges = ranges_of(items)
     columns, first = [store.task.classes.index(label) for label in recipe.method.label_sets["class"]], 0
     for modality in recipe.modalities:

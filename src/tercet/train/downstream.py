@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from tercet.catalog.items import Item
+from tercet.catalog.items import Item, fingerprints_of
 from tercet.catalog.ranges import ranges_of
 from tercet.encoders.encoder import Encoder
 from tercet.errors import TercetError
@@ -52,7 +52,7 @@ class _Downstream(Job):
             raise TercetError("--out holds a run on other files or labels. Give it a new folder.")
 
     def prepare(self, plan: Plan) -> tuple[Model, Feed]:
-        trained_on = frozenset(item.fingerprint for item in self.items)
+        trained_on = fingerprints_of(self.items)
         model = Model(plan.recipe, build_method(plan.recipe), trained_on, ranges_of(self.items))
         if self.start:
             earlier = self.start()
