@@ -20,5 +20,5 @@ lint:
 
 bench:
 	@scripts/venv.sh bench
-	for script in training loaders workers embedding downloads commands adapting distilling events picking serving svm_sweep scale duplicates kills; do \
+	for script in training loaders workers embedding downloads commands adapting distilling continuing from_scratch events picking serving svm_sweep scale duplicates kills; do \
 		echo "## $$script"; $(BIN)/python -B benchmarks/$$script.py || exit; done

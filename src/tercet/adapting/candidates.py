@@ -2,6 +2,7 @@
 
 import json
 import statistics
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -83,13 +84,18 @@ def features_of(blend: Blend, plan: Windows, setting: Setting, identity: object)
     return Outputs(setting, plan, lambda x: blend.map_and_features(x)[1], identity and (identity, blend.inputs.parts))
 
 
-def size_for(start: Encoder, items: Sequence[Item]) -> int:
-    """Small pictures gain nothing from being enlarged, and a quarter of the pixels fits four times the files."""
-    picture, network = start.inputs.picture, start.backbone("video")
+def size_within(encoder: Encoder, most: int) -> int:
+    """Its own picture size; or `most`, if that is less and its network takes any."""
+    picture, network = encoder.inputs.picture, encoder.backbone("video")
     assert picture is not None
     is_free = getattr(network, "takes_any_size", False) or getattr(network, "fixed_size", True) is None
+    return min(most, picture.size) if is_free else picture.size
+
+
+def size_for(start: Encoder, items: Sequence[Item]) -> int:
+    """Small pictures gain nothing from being enlarged, and a quarter of the pixels fits four times the files."""
     is_small = statistics.median(min(item.info.width, item.info.height) for item in items) <= _SMALL_PICTURE
-    return min(_SMALL_SIZE, picture.size) if is_free and is_small else picture.size
+    return size_within(start, _SMALL_SIZE if is_small else sys.maxsize)
 
 
 def _fit(blend: Blend, rows: Tensor, differences: Tensor) -> None:

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from tercet.adapting import fits
-from tercet.adapting.candidates import Candidate, blend_of, features_of, part_of, windows_of
+from tercet.adapting.candidates import Candidate, blend_of, features_of, part_of, size_within, windows_of
 from tercet.adapting.outputs import Outputs, Setting, having, in_time, readable
 from tercet.adapting.recipe import assembled
 from tercet.catalog.items import Item
@@ -23,6 +23,7 @@ from tercet.runs.model_file import Model
 from tercet.runtime.console import say
 
 _STRENGTHS = (0.03, 0.1, 0.3, 1.0, 3.0)
+_SIZE = 192  # pixels
 _VIEWS, _JUDGED = 6, 64  # of each picture; held-out items
 
 
@@ -42,8 +43,9 @@ def distil(
 ) -> tuple[Model, dict[str, Any]]:
     inputs, network = student.inputs.by_modality[modality], student.with_maps(modality)
     is_picture = isinstance(inputs, Picture)
-    if is_picture and inputs.stride:  # the student is cheap, and a second frame makes up for much of what it lacks
-        inputs = inputs.model_copy(update={"stride": inputs.stride / 2})
+    if is_picture:  # more frames are worth more to it than larger ones
+        changes = {"stride": inputs.stride and inputs.stride / 2, "size": size_within(student, _SIZE)}
+        inputs = inputs.model_copy(update=changes)
     taught = Outputs(setting, teacher.windows([modality]), teacher.network(modality, BACKBONE), teacher.identity)
     judged = readable(having(setting.held_out, modality)[:_JUDGED], taught)
     items = having(setting.items, modality)

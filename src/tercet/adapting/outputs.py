@@ -17,7 +17,7 @@ from tercet.inference.files import extract
 from tercet.inference.stretches import Windows
 from tercet.runtime import cache, ranks
 
-_CHUNK = 48  # items: what a killed run loses, and how far a deadline may be passed
+_CHUNK = 48  # items: what a killed run loses
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,9 @@ def in_time(items: Sequence[Item], deadline: float, *outputs: Outputs) -> list[I
     """The first items, for all of which these outputs are ready by the deadline. There is always one chunk of them."""
     done: list[Item] = []
     for chunk in itertools.batched(items, _CHUNK, strict=False):
+        began = time.perf_counter()
         done += readable(chunk, *outputs)
-        if ranks.either(time.perf_counter() > deadline)[0]:
+        now = time.perf_counter()
+        if ranks.either(now + (now - began) > deadline)[0]:  # the next would take as long
             break
     return done

@@ -23,6 +23,7 @@ from tercet.inference.engine import Engine, Network
 from tercet.inference.files import each_item
 from tercet.inference.stretches import Windows, held_by, tracks, why_not
 from tercet.models.backbone import BACKBONE, Backbone
+from tercet.models.folding import folded
 from tercet.models.plain import width_of
 from tercet.recipes.loading import HERE, read_yaml, validate
 from tercet.recipes.settings import Inputs
@@ -64,6 +65,7 @@ class Encoder:
         self.ranges: Ranges = {}  # of the deep pictures that it was trained on
         self._towers: dict[str, nn.Module] = {}
         self._precisions: dict[str, Precision] = {}
+        self._folded: dict[str, nn.Module] = {}
 
     @staticmethod
     def around(module: nn.Module, size: int = 224, device: str | None = None, **picture: Any) -> Encoder:
@@ -125,6 +127,13 @@ class Encoder:
     def backbone(self, modality: str | None = None) -> nn.Module:
         """A plain module in eval mode, from normalised [B, 3, T, H, W] or log-mel [B, 1, mels, frames] to [B, D]."""
         return self.tower(self.pick(modality))
+
+    def folded_backbone(self, modality: str) -> nn.Module:
+        """A faster copy, for a backbone whose weights never change."""
+        if modality not in self._folded:
+            example = torch.rand(1, *self.inputs.input_shape(modality), generator=torch.Generator().manual_seed(0))
+            self._folded[modality] = folded(self.backbone(modality), example.to(self.device))
+        return self._folded[modality]
 
     def with_maps(self, modality: str) -> Backbone:
         if not isinstance(backbone := self.backbone(modality), Backbone):

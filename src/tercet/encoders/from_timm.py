@@ -14,7 +14,6 @@ from tercet.encoders.untrained import Untrained
 from tercet.errors import TercetError
 from tercet.inference.engine import Network
 from tercet.models.backbone import as_frames
-from tercet.models.folding import folded
 from tercet.models.timm_backbone import TimmBackbone, pretrained_config
 from tercet.recipes.settings import Picture, Sound
 from tercet.runtime.storage import digest
@@ -44,7 +43,6 @@ class TimmEncoder(Encoder):
             "mean": config.mean,
             "std": config.std,
         }
-        self._folded: dict[str, nn.Module] = {}
         self.inputs = inputs_of(name, picture, {"backbone": name})
 
     @cached_property
@@ -66,10 +64,7 @@ class TimmEncoder(Encoder):
         return trained_backbone(self.name, self.inputs.by_modality[modality])
 
     def network(self, modality: str, *spaces: str) -> Network:
-        if modality not in self._folded:
-            example = torch.rand(1, *self.inputs.input_shape(modality), generator=torch.Generator().manual_seed(0))
-            self._folded[modality] = folded(self.backbone(modality), example.to(self.device))
-        return self.at_best_precision(modality, self._folded[modality])
+        return self.at_best_precision(modality, self.folded_backbone(modality))
 
     def untrained(self) -> Encoder:
         return Untrained(self)

@@ -14,6 +14,7 @@ from tercet.encoders.encoder import Encoder, weights_digest
 from tercet.encoders.from_transformers import TransformersEncoder
 from tercet.encoders.labels import Labels, Words
 from tercet.errors import TercetError, suggest
+from tercet.inference.engine import Network
 from tercet.inference.stretches import Windows
 from tercet.methods import build_method
 from tercet.methods.supervised import Supervised
@@ -62,6 +63,11 @@ class TrainedEncoder(Encoder):
 
     def encode(self, modality: str, x: Tensor, spaces: Sequence[str]) -> list[Tensor]:
         return self._method.encode(modality, x, spaces)
+
+    def network(self, modality: str, *spaces: str) -> Network:
+        if self.model.recipe.method.kind == "adapted" and (modality, *spaces) == ("video", BACKBONE):
+            return self.at_best_precision(modality, self.folded_backbone(modality))
+        return super().network(modality, *spaces)
 
     def start_digest(self, modalities: Sequence[str]) -> str:
         return weights_digest(self._method.backbones)
