@@ -95,7 +95,8 @@ def test_a_referee_tells_a_good_fit_from_a_spoiled_one(is_spoiled, stills, model
 
     def project(blend, rows):
         own = blend.by_part(rows)[-1][:, -blend.parts[-1].widths[-1] :]
-        return torch.randn(len(rows), 8, generator=generator) if is_spoiled else own - own.mean(0)
+        z = torch.randn(len(rows), 8, generator=generator) if is_spoiled else own - own.mean(0)
+        return z.repeat(1, blend.dim)[:, : blend.dim]
 
     generator = torch.Generator().manual_seed(0)
     monkeypatch.setattr("tercet.models.blend.Blend.project", project)
@@ -104,6 +105,38 @@ def test_a_referee_tells_a_good_fit_from_a_spoiled_one(is_spoiled, stills, model
     assert (verdict["learned"], verdict["chosen"]["video"]) == (
         (False, "the start") if is_spoiled else (True, "fitted")
     )
+
+
+def damaged_after_planning(monkeypatch, choose):
+    """The files that `choose` picks from a run's setting can no longer be read."""
+    begin = outputs.Setting.__init__
+
+    def damaging(setting, *arguments, **options):
+        begin(setting, *arguments, **options)
+        for item in choose(setting):
+            (setting.root / item.path).write_bytes(b"")
+
+    monkeypatch.setattr(outputs.Setting, "__init__", damaging)
+
+
+@pytest.mark.parametrize("left", [0, 1])
+def test_too_few_readable_held_out_files_give_no_verdict(left, stills, models, tmp_path, monkeypatch):
+    monkeypatch.setattr(auto, "REFEREE", models["resnet"])
+    damaged_after_planning(monkeypatch, lambda setting: setting.held_out[left:])
+    data = shutil.copytree(stills, tmp_path / "data")
+    verdict = tercet.pretrain(data, tmp_path / "run", set={"train.hold_out": 0.4}, **OPTIONS)["verdict"]
+    assert (verdict["learned"], verdict["scores"]) == (None, [])
+
+
+def test_a_student_passes_over_an_unreadable_file_and_follows_its_weights(stills, models, tmp_path, monkeypatch):
+    damaged_after_planning(monkeypatch, lambda setting: setting.items[:1])
+    data, options = shutil.copytree(stills, tmp_path / "data"), {"recipe": "distil", "teacher": models["siglip"]}
+    assert tercet.pretrain(data, tmp_path / "run", **options, **OPTIONS)["skipped"] == 1
+    student = tercet.load(tmp_path / "run")
+    before = student.embed(some(stills))
+    with torch.no_grad():
+        student.backbone().projections["0"].bias.neg_()
+    assert not torch.allclose(student.embed(some(stills)), before, atol=1e-3)
 
 
 def test_agreement_is_the_neighbours_mean_rank_for_the_other_model():

@@ -141,6 +141,13 @@ def fitted_picture(start: Encoder, helper: Encoder | None, setting: Setting, dea
     return Candidate("fitted", blend.inputs, blend, plain, blend.project, starts, items)
 
 
+def without_helper(fitted: Candidate) -> Candidate:
+    """Of a fitted picture's embedding, only the projection of the start's own levels."""
+    assert isinstance(fitted.backbone, Blend)
+    own = fitted.backbone.parts[0]
+    return fitted._replace(project=lambda rows: fitted.project(rows).narrow(1, own.widths[-1], own.fitted))
+
+
 def fitted_sound(start: Encoder, setting: Setting, deadline: float) -> tuple[Candidate, Candidate]:
     """The start, and its levels whitened halfway. One pass serves both."""
     inputs, network = start.inputs.by_modality["audio"], start.with_maps("audio")

@@ -49,7 +49,7 @@ def distil(
     taught = Outputs(setting, teacher.windows([modality]), teacher.network(modality, BACKBONE), teacher.identity)
     judged = readable(having(setting.held_out, modality)[:_JUDGED], taught)
     items = having(setting.items, modality)
-    width = taught(items[:1]).shape[1]
+    width = taught(in_time(items, 0, taught)).shape[1]  # of the first few, since one may be unreadable
     # A picture's early levels tell recordings apart, which does not carry over to new ones.
     part = part_of(network, inputs, output_only=is_picture).model_copy(update={"fitted": width})
     blend = blend_of(inputs, [part], [network])

@@ -1,14 +1,16 @@
 """Which candidate to hand over. The start stays unless there is a reason to expect better of another."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tercet.adapting.candidates import Candidate
-from tercet.adapting.outputs import Setting, having, in_time, readable
+from tercet.adapting.candidates import Candidate, without_helper
+from tercet.adapting.outputs import Setting, having, in_time
 from tercet.catalog.items import Item
 from tercet.catalog.splits import FEWEST
 from tercet.evaluation.metrics import hits
@@ -23,8 +25,7 @@ CROWDED = {"video": 0.35, "audio": 0.5}
 FEWEST_FILES = 30  # to tell that by, and to fit pictures on
 FEWEST_SOUNDS = 300  # a whitening that is fitted on fewer loses to its start
 _QUERIES, _BANK = 150, 300
-_REFEREE_QUERIES, _REFEREE_BANK, _NEIGHBOURS = 48, 96, 5
-_CLEAR_SHARE = 0.25  # of what the start lacks of a full score. A smaller gain with the referee says little of labels.
+_REFEREED, _NEIGHBOURS = 96, 5  # queries, and as many in the bank
 
 
 class Choice(NamedTuple):
@@ -74,20 +75,23 @@ def _agreements(candidates: Sequence[Candidate], other: Candidate, trial: Trial)
     return [agreement(each.embed(trial.queries), each.embed(trial.bank), *theirs) for each in candidates]
 
 
-def read(trial: Trial, candidates: Sequence[Candidate], setting: Setting) -> Trial:
-    """As much of it as there is time for."""
+def affordable(trial: Trial, candidates: Sequence[Candidate], setting: Setting) -> Trial | None:
+    """As much of it as can be read, and as there is time for; None if that is too little to judge by."""
     outputs = [candidate.outputs for candidate in candidates]
     queries = in_time(trial.queries, setting.after(0.4), *outputs)
-    return Trial(trial.name, queries, in_time(trial.bank, setting.after(0.9), *outputs))
+    bank = in_time(trial.bank, setting.after(0.9), *outputs)
+    is_enough = len({item.source for item in queries}) >= FEWEST and len({item.source for item in bank}) >= 2
+    return Trial(trial.name, queries, bank) if is_enough else None
 
 
 def _against_start(trial: Trial, results: Sequence[Tensor], place: int) -> dict[str, Any]:
     return compare(trial.name, [results[place], results[0]], [item.source for item in trial.queries], {})
 
 
-def by_labels(candidates: Sequence[Candidate], trial: Trial, is_crowded: bool, setting: Setting) -> Choice:
+def by_labels(candidates: Sequence[Candidate], wanted: Trial, is_crowded: bool, setting: Setting) -> Choice:
     """The start is the first candidate. Where it is at home, another must be clearly better."""
-    trial = read(trial, candidates, setting)
+    if not (trial := affordable(wanted, candidates, setting)):
+        return Choice(candidates[0], "too few of the labelled files can be read")
     results = [_right_labels(candidate, trial) for candidate in candidates]
     best = max(range(1, len(candidates)), key=lambda place: float(results[place].mean()))
     score = _against_start(trial, results, best)
@@ -111,24 +115,27 @@ def sounding_trial(setting: Setting) -> Trial | None:
 
 def refereed_trial(setting: Setting) -> Trial | None:
     queries, bank = (having(each, "video") for each in (setting.held_out, setting.items))
-    return _unlabelled_trial("another model agrees", queries[:_REFEREE_QUERIES], bank[:_REFEREE_BANK])
+    return _unlabelled_trial("another model agrees", queries[:_REFEREED], bank[:_REFEREED])
 
 
-def by_referee(start: Candidate, fitted: Candidate, referee: Candidate, trial: Trial) -> Choice:
-    """The referee is a poor judge too, but its mistakes are its own. So what agrees with it more makes fewer."""
-    trial = trial._replace(queries=readable(trial.queries, fitted.outputs), bank=readable(trial.bank, fitted.outputs))
-    score = _against_start(trial, _agreements([start, fitted], referee, trial), 1)
-    gain = score["trained"] - score["untrained"]
-    if score["outcome"] == "better" and gain >= _CLEAR_SHARE * (100 - score["untrained"]):
-        return Choice(fitted, "another model agrees far more with it on held-out files", score, is_a_gain=True)
-    if gain > 0:
-        return Choice(fitted, "another model agrees a little more with it on held-out files", score)
-    return Choice(start, "another model agrees no more with a fit on held-out files", score)
+def by_referee(start: Candidate, fitted: Candidate, referee: Candidate, wanted: Trial, setting: Setting) -> Choice:
+    """The referee is a poor judge too. But an encoder that makes fewer mistakes agrees with it more."""
+    if not (trial := affordable(wanted, [fitted], replace(setting, deadline=math.inf))):
+        return by_crowding(start, fitted)
+    results = _agreements([start, fitted, without_helper(fitted)], referee, trial)
+    whole, unaided = (_against_start(trial, results, place) for place in (1, 2))
+    if whole["trained"] <= whole["untrained"]:
+        return Choice(start, "another model agrees no more with a fit on held-out files", whole)
+    # The helper is like the referee, and raises the score by that alone. So only the rest can show a gain.
+    if unaided["outcome"] == "better":
+        return Choice(fitted, "another model agrees clearly more with it on held-out files", unaided, is_a_gain=True)
+    return Choice(fitted, "a download crowds these files together", unaided)
 
 
-def by_sound(candidates: Sequence[Candidate], sound: Candidate, trial: Trial, setting: Setting) -> Choice | None:
+def by_sound(candidates: Sequence[Candidate], sound: Candidate, wanted: Trial, setting: Setting) -> Choice | None:
     """The last candidate was taught by the sound. It must clearly beat every other on held-out files."""
-    trial = read(trial, [*candidates, sound], setting)
+    if not (trial := affordable(wanted, [*candidates, sound], setting)):
+        return None
     results = _agreements(candidates, sound, trial)
     scores = [_against_start(trial, [other, results[-1]], 1) for other in results[:-1]]
     if any(score["outcome"] != "better" for score in scores):

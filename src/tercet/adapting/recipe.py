@@ -63,13 +63,16 @@ def _students(start: Encoder, setting: Setting, train: Train, out: Path) -> list
     return [taught(start, teacher, setting, settings, windows, out / "student")]
 
 
-def _referee(plain: Candidate, start: Encoder, setting: Setting) -> tuple[Candidate, judging.Trial] | None:
+def _referee(plain: Candidate, setting: Setting) -> tuple[Candidate, judging.Trial] | None:
     """With as much of its trial as a small share of the time allows. A model cannot judge a fit of itself."""
     trial = judging.refereed_trial(setting)
-    if not trial or not (model := optional(auto.REFEREE, setting)) or set(model.sources) & set(start.sources):
+    if not trial or not (model := optional(auto.REFEREE, setting)):
         return None
-    referee = as_it_is(model, "video", setting, size=size_for(model, trial.bank))
-    return referee, judging.read(trial, [plain, referee], setting.within(0.1))
+    referee = as_it_is(model, "video", setting, size=size_for(model, trial.bank), test_crop=1.0)
+    if referee.inputs.backbone.partition(".")[0] == plain.inputs.backbone.partition(".")[0]:
+        return None
+    trial = judging.affordable(trial, [plain, referee], setting.within(0.2))
+    return (referee, trial) if trial else None
 
 
 def _picture(start: Encoder, sound: Candidate | None, setting: Setting, requested: Recipe, out: Path) -> Choice:
@@ -80,16 +83,19 @@ def _picture(start: Encoder, sound: Candidate | None, setting: Setting, requeste
 
     sounding = judging.sounding_trial(setting) if sound else None
     students = _students(start, setting, requested.train, out) if is_crowded and (trial or sounding) else []
-    refereed = None if trial else _referee(plain, start, setting)
+    refereed = None if trial else _referee(plain, setting)
 
     # What is left goes to fitting, less the time to solve and to judge.
-    share = 0.15 if students else 0.5 if trial else 0.92
+    share = 0.15 if students else 0.5 if trial else 0.88
     fitted = fitted_picture(start, optional(auto.HELPER, setting), setting, setting.after(share))
     candidates = [plain, fitted, *students]
     if trial:
         return judging.by_labels(candidates, trial, is_crowded, setting)
-    heard = judging.by_sound(candidates, sound, sounding, setting) if students and sound and sounding else None
-    return heard or (judging.by_referee(plain, fitted, *refereed) if refereed else judging.by_crowding(plain, fitted))
+    if students and sound and sounding and (heard := judging.by_sound(candidates, sound, sounding, setting)):
+        return heard
+    if refereed:
+        return judging.by_referee(plain, fitted, *refereed, setting)
+    return judging.by_crowding(plain, fitted)
 
 
 def assembled(requested: Recipe, start: Encoder, sides: Mapping[str, Candidate], cross: int = 0) -> Model:

@@ -29,7 +29,8 @@ def optional(name: str, setting: Setting) -> Encoder | None:
 
 
 def crowds(encoder: Encoder, modality: str, setting: Setting) -> bool:
-    if len(items := having(setting.items, modality)) < judging.FEWEST_FILES:
+    items = having(setting.items, modality)
+    if len({(item.fingerprint, item.start) for item in items}) < judging.FEWEST_FILES:  # copies count once
         return False
     rows = as_it_is(encoder, modality, setting).embed(items[:_PROBED])
     return fits.crowding(rows) > judging.CROWDED[modality]

@@ -65,7 +65,7 @@ class Encoder:
         self.ranges: Ranges = {}  # of the deep pictures that it was trained on
         self._towers: dict[str, nn.Module] = {}
         self._precisions: dict[str, Precision] = {}
-        self._folded: dict[str, nn.Module] = {}
+        self._folded: dict[str, tuple[list[int], nn.Module]] = {}
 
     @staticmethod
     def around(module: nn.Module, size: int = 224, device: str | None = None, **picture: Any) -> Encoder:
@@ -129,11 +129,13 @@ class Encoder:
         return self.tower(self.pick(modality))
 
     def folded_backbone(self, modality: str) -> nn.Module:
-        """A faster copy, for a backbone whose weights never change."""
-        if modality not in self._folded:
+        """A faster copy, which is made again if the weights have changed."""
+        backbone = self.backbone(modality)
+        versions = [x._version for x in (*backbone.parameters(), *backbone.buffers()) if not x.is_inference()]
+        if modality not in self._folded or self._folded[modality][0] != versions:
             example = torch.rand(1, *self.inputs.input_shape(modality), generator=torch.Generator().manual_seed(0))
-            self._folded[modality] = folded(self.backbone(modality), example.to(self.device))
-        return self._folded[modality]
+            self._folded[modality] = versions, folded(backbone, example.to(self.device))
+        return self._folded[modality][1]
 
     def with_maps(self, modality: str) -> Backbone:
         if not isinstance(backbone := self.backbone(modality), Backbone):

@@ -65,7 +65,7 @@ class TrainedEncoder(Encoder):
         return self._method.encode(modality, x, spaces)
 
     def network(self, modality: str, *spaces: str) -> Network:
-        if self.model.recipe.method.kind == "adapted" and (modality, *spaces) == ("video", BACKBONE):
+        if self.model.recipe.name == "distil" and (modality, *spaces) == ("video", BACKBONE):  # it is there to be quick
             return self.at_best_precision(modality, self.folded_backbone(modality))
         return super().network(modality, *spaces)
 

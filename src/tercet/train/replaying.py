@@ -18,7 +18,8 @@ def can_be_replayed(recipe: Recipe, device: torch.device) -> bool:
     is_one_pass = ranks.count() == 1 and recipe.train.accumulate == 1 and not recipe.train.compile
     backbones = [part.backbone for part in recipe.by_modality.values()]
     is_known = recipe.method.kind in _METHODS and all(name.startswith(_BACKBONES) for name in backbones)
-    return device.type == "cuda" and is_one_pass and is_known
+    has_room = not recipe.train.score_every  # a graph never lends its memory to other work
+    return device.type == "cuda" and is_one_pass and is_known and has_room
 
 
 class Replay:
@@ -35,8 +36,8 @@ class Replay:
 
     def __call__(self, batch: Batch) -> Output:
         """The next call overwrites its result."""
-        for name, x in batch.items():
-            self._batch[name].copy_(x)
+        for name, x in self._batch.items():
+            x.copy_(batch[name].view_as(x))
         self._graph.replay()
         for weight, gradient in self._gradients:  # which the optimiser has let go of
             weight.grad = gradient

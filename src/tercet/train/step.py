@@ -129,10 +129,11 @@ class Stepper:
 def seconds_per_step(recipe: Recipe, feed: Feed, device: torch.device, patience: float) -> float:
     """Timed on a network of its own, for about `patience` seconds after warming up."""
     stepper, clock = Stepper(build_method(recipe), recipe, device), Clock(0, 1, 1)
+    least = 2 if can_be_replayed(recipe, device) else 1  # so that the graph is made while warming up
     with closing(overlapped(feed, device).batches()) as batches, stepper.running():
         for seconds in (patience / 4, patience):
             began, count = time.perf_counter(), 0
-            while not count or ranks.either(time.perf_counter() - began < seconds)[0]:
+            while count < least or ranks.either(time.perf_counter() - began < seconds)[0]:
                 stepper(batches, clock).loss.item()
                 count += 1
         return max(ranks.each((time.perf_counter() - began) / count))
