@@ -1,4 +1,3 @@
-import gc
 import os
 import shutil
 from collections.abc import Callable
@@ -17,7 +16,6 @@ from tercet.scenes import write_scenes
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
-gc.set_threshold(100_000)  # tracing and importing make many objects, and the libraries' millions are walked each time
 
 
 @pytest.fixture(scope="session", autouse=True)

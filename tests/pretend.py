@@ -14,23 +14,16 @@ from unittest import mock
 import torch
 import torch._dynamo  # which lists PyTorch's functions on import, and must not meet the stand-ins
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 _MOVES = {"to", "cpu", "cuda"}
 _WAITS = {"item", "tolist", "__bool__", "__float__", "__int__", "__index__", "nonzero", "unique", "equal"}
 _ANYWHERE = {"copy_", "data", "grad", "_has_compatible_shallow_copy_type", "__deepcopy__", "backward"}
-_PLAIN = {"shape", "ndim", "dim", "size", "numel", "dtype", "requires_grad", "is_floating_point", "__len__"}
 _NOT_ON_APPLE = {"special_ndtri", "adaptive_max_pool3d"}
 
 
-def _tensors(values):
-    """It runs twice for every operation, where PyTorch's own walk of a tree would be most of a test's time."""
-    found = []
-    for value in values:
-        if isinstance(value, torch.Tensor):
-            found.append(value)
-        elif isinstance(value, (list, tuple)):
-            found += _tensors(value)
-    return found
+def _tensors(tree):
+    return [each for each in tree_leaves(tree) if isinstance(each, torch.Tensor)]
 
 
 def _is_there(tensor):
@@ -52,9 +45,7 @@ class Gpu(TorchFunctionMode):
         name = func.__self__.__name__ if name in ("__get__", "__set__") else name
         if name == "_parse_to" or func is torch.device:
             return func(*args, **kwargs)
-        if name in _PLAIN:
-            return func(*args, **kwargs)
-        given = _tensors((*args, *kwargs.values()))
+        given = _tensors((args, kwargs))
         was_there = is_there = any(map(_is_there, given))
         if was_there and name in ("device", "is_cpu", f"is_{self.device.type}"):
             return self.device if name == "device" else name != "is_cpu"
@@ -68,7 +59,7 @@ class Gpu(TorchFunctionMode):
         if is_there and name in ("tensor", "new_tensor", "as_tensor"):
             self.counts.update(["uploads", "waits"])
         result = func(*args, **kwargs)
-        for tensor in _tensors([result]) if is_there and name != "copy_" else ():
+        for tensor in _tensors(result) if is_there and name != "copy_" else ():
             self._place(tensor)
         return result
 
