@@ -21,6 +21,9 @@ _WAITS = {"item", "tolist", "__bool__", "__float__", "__int__", "__index__", "no
 _ANYWHERE = {"copy_", "data", "grad", "_has_compatible_shallow_copy_type", "__deepcopy__", "backward"}
 _NOT_ON_APPLE = {"special_ndtri", "adaptive_max_pool3d"}
 
+with torch.device("cpu"):  # which also lists functions, once, when it is first used
+    torch.empty(0)
+
 
 def _tensors(tree):
     return [each for each in tree_leaves(tree) if isinstance(each, torch.Tensor)]

@@ -1,6 +1,7 @@
 """Building and refreshing the pack, a disposable cache of footage in a form that is quick to sample."""
 
 import contextlib
+import gc
 import itertools
 import json
 import math
@@ -129,9 +130,15 @@ def _files_in(shard: Path) -> list[dict[str, Any]]:
 
 def _remove_stale(root: Path, shards: Shards, keys: Sequence[int]) -> None:
     """Shards whose files have all changed or gone, and what killed jobs left behind."""
-    for path in shards.unused(keys):
-        if all(stamp_of(root / os.fsdecode(row["path"])) != row["stamp"] for row in _files_in(path)):
-            remove_shard(path)
+    stale = [
+        path
+        for path in shards.unused(keys)
+        if all(stamp_of(root / os.fsdecode(row["path"])) != row["stamp"] for row in _files_in(path))
+    ]
+    if stale:
+        gc.collect()  # a finished run's loader may still map one, and Windows would keep it
+    for path in stale:
+        remove_shard(path)
     for path in shards.folder.glob(f".*{UNFINISHED}"):
         with contextlib.suppress(FileNotFoundError):
             if time.time() - path.stat().st_mtime > 3600:  # a younger one may be another job's
