@@ -14,9 +14,8 @@ from unittest import mock
 import torch
 import torch._dynamo  # which lists PyTorch's functions on import, and must not meet the stand-ins
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 _MOVES = {"to", "cpu", "cuda"}
 _WAITS = {"item", "tolist", "__bool__", "__float__", "__int__", "__index__", "nonzero", "unique", "equal"}

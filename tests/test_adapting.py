@@ -21,7 +21,6 @@ import tercet
 from tercet import TercetError
 from tercet.adapting import judging, outputs
 from tercet.encoders import auto
-from tercet.evaluation.verdict import compare
 
 OPTIONS = {"device": "cpu", "report": False, "workers": 0}
 
@@ -285,13 +284,14 @@ def test_too_few_files_are_not_fitted_to(stills, tmp_path, monkeypatch):
     assert tercet.pretrain(stills, tmp_path / "run", **OPTIONS)["verdict"]["chosen"] == {"video": "the start"}
 
 
-def test_a_taught_picture_keeps_its_start_and_claims_no_gain(scenes, models, tmp_path, monkeypatch):
-    won = compare("like pictures sound alike", [torch.ones(8), torch.zeros(8)], list("abcdefgh"), {})
-    assert won["outcome"] == "better"
-    monkeypatch.setattr(judging, "by_sound", lambda tried, *_: judging.Choice(tried[-1], "it won", won))
+def test_a_taught_picture_that_knows_the_sound_is_a_gain_and_keeps_its_start(scenes, models, tmp_path, monkeypatch):
+    def only_the_last_agrees(candidates, sound, trial):
+        return [torch.full([len(trial.queries)], float(each is candidates[-1])) for each in candidates]
+
+    monkeypatch.setattr(judging, "_agreements", only_the_last_agrees)
     clips = unlabelled(scenes, tmp_path / "clips")
     verdict = tercet.pretrain(clips, tmp_path / "run", steps=3, set={"train.hold_out": 0.25}, **OPTIONS)["verdict"]
-    assert verdict["chosen"]["video"] == "taught by the sound" and verdict["learned"] is None
+    assert verdict["chosen"]["video"] == "taught by the sound" and verdict["learned"]
     pixels, rows = torch.rand(2, 3, 1, 64, 64), []
     for encoder in map(tercet.load, (models["dinov2"], tmp_path / "run")):
         picture = encoder.inputs.picture

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from tercet.adapting import fits
 from tercet.adapting.candidates import Candidate, blend_of, features_of, part_of, size_within, windows_of
+from tercet.adapting.judging import count_sources
 from tercet.adapting.outputs import Outputs, Setting, having, in_time, readable
 from tercet.adapting.recipe import assembled
 from tercet.catalog.items import Item
@@ -70,7 +71,7 @@ def distil(
     judged = readable(judged, plain)
     verdict: dict[str, Any] = {"learned": None, "summary": "Too few files to tell how well it learned.", "scores": []}
     best = projections[len(projections) // 2]
-    if len({item.source for item in judged}) >= FEWEST:
+    if count_sources(judged) >= FEWEST:
         unseen, truth, centre = plain(judged), functional.normalize(taught(judged)), targets.mean(0)
         best = max(projections, key=lambda each: float(torch.cosine_similarity(each(unseen), truth).mean()))
         best = fits.stretched(best, unseen, truth, centre)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -32,8 +32,7 @@ class Choice(NamedTuple):
     candidate: Candidate
     reason: str
     score: dict[str, Any] | None = None  # of that candidate, or of the best that lost, beside the start
-    is_labelled: bool = False  # whether that score is from labels
-    is_a_gain: bool = False  # whether it shows that the candidate beats the start
+    finding: Literal["a gain", "too close", "no labels"] = "no labels"
 
 
 class Trial(NamedTuple):
@@ -42,12 +41,16 @@ class Trial(NamedTuple):
     bank: list[Item]
 
 
+def count_sources(items: Sequence[Item]) -> int:
+    return len({item.source for item in items})
+
+
 def labelled_trial(setting: Setting, modality: str) -> Trial | None:
     """Held-out items ask the others. With few labels all of them ask, and none hears from its own source."""
     bank, queries = ([i for i in having(each, modality) if i.labels] for each in (setting.items, setting.held_out))
-    if len({item.source for item in queries}) < 5 * FEWEST and len(bank) <= _BANK:
+    if count_sources(queries) < 5 * FEWEST and len(bank) <= _BANK:
         queries = bank = queries + bank
-    if len({item.source for item in queries}) < FEWEST or len({item.labels for item in bank}) < 2:
+    if count_sources(queries) < FEWEST or len({item.labels for item in bank}) < 2:
         return None
     return Trial(f"{SECTIONS[modality]} k-NN", queries[:_QUERIES], bank[:_BANK])
 
@@ -80,7 +83,7 @@ def affordable(trial: Trial, candidates: Sequence[Candidate], setting: Setting) 
     outputs = [candidate.outputs for candidate in candidates]
     queries = in_time(trial.queries, setting.after(0.4), *outputs)
     bank = in_time(trial.bank, setting.after(0.9), *outputs)
-    is_enough = len({item.source for item in queries}) >= FEWEST and len({item.source for item in bank}) >= 2
+    is_enough = count_sources(queries) >= FEWEST and count_sources(bank) >= 2
     return Trial(trial.name, queries, bank) if is_enough else None
 
 
@@ -96,14 +99,14 @@ def by_labels(candidates: Sequence[Candidate], wanted: Trial, is_crowded: bool, 
     best = max(range(1, len(candidates)), key=lambda place: float(results[place].mean()))
     score = _against_start(trial, results, best)
     if score["outcome"] == "better":
-        return Choice(candidates[best], "it beats the start on the labelled files", score, True, True)
+        return Choice(candidates[best], "it beats the start on the labelled files", score, "a gain")
     if is_crowded and score["trained"] > score["untrained"]:
-        return Choice(candidates[best], "it is ahead on the labelled files, within the noise", score, True)
-    return Choice(candidates[0], "nothing beats it on the labelled files", score, True)
+        return Choice(candidates[best], "it is ahead on the labelled files, within the noise", score, "too close")
+    return Choice(candidates[0], "nothing beats it on the labelled files", score, "too close")
 
 
 def _unlabelled_trial(name: str, queries: list[Item], bank: list[Item]) -> Trial | None:
-    if len({item.source for item in queries}) < FEWEST or len(bank) < 4 * _NEIGHBOURS:
+    if count_sources(queries) < FEWEST or len(bank) < 4 * _NEIGHBOURS:
         return None
     return Trial(name, queries, bank)
 
@@ -128,19 +131,23 @@ def by_referee(start: Candidate, fitted: Candidate, referee: Candidate, wanted: 
         return Choice(start, "another model agrees no more with a fit on held-out files", whole)
     # The helper is like the referee, and raises the score by that alone. So only the rest can show a gain.
     if unaided["outcome"] == "better":
-        return Choice(fitted, "another model agrees clearly more with it on held-out files", unaided, is_a_gain=True)
+        return Choice(fitted, "another model agrees clearly more with it on held-out files", unaided, "a gain")
     return Choice(fitted, "a download crowds these files together", unaided)
 
 
 def by_sound(candidates: Sequence[Candidate], sound: Candidate, wanted: Trial, setting: Setting) -> Choice | None:
-    """The last candidate was taught by the sound. It must clearly beat every other on held-out files."""
+    """The last candidate was taught by the sound. It must clearly beat every other on held-out files.
+
+    Teaching cannot do that by rote, nor where the start's pictures already tell what is heard.
+    """
     if not (trial := affordable(wanted, [*candidates, sound], setting)):
         return None
     results = _agreements(candidates, sound, trial)
     scores = [_against_start(trial, [other, results[-1]], 1) for other in results[:-1]]
     if any(score["outcome"] != "better" for score in scores):
         return None
-    return Choice(candidates[-1], "on held-out files, it knows the sound better than the start does", scores[0])
+    reason = "on held-out files, its pictures tell what is heard clearly better than the start's"
+    return Choice(candidates[-1], reason, scores[0], "a gain")
 
 
 def by_crowding(start: Candidate, fitted: Candidate | None) -> Choice:
@@ -151,13 +158,13 @@ def by_crowding(start: Candidate, fitted: Candidate | None) -> Choice:
 
 
 def verdict_of(choices: dict[str, Choice]) -> dict[str, Any]:
-    """Crowding is no measurement, and teaching raises its own score anyway. So neither can say that it learned."""
+    """Crowding is no measurement, so it cannot say that a fit learned."""
     changed = {m: choice for m, choice in choices.items() if choice.candidate.name != "the start"}
-    if better := [SECTIONS[modality] for modality, choice in changed.items() if choice.is_a_gain]:
+    if better := [SECTIONS[modality] for modality, choice in changed.items() if choice.finding == "a gain"]:
         learned, opening = True, f"It learned: it beats its start for the {' and the '.join(better)}."
     elif not changed:
         learned, opening = False, "The download is handed over as it is."
-    elif any(choice.is_labelled for choice in changed.values()):
+    elif any(choice.finding == "too close" for choice in changed.values()):
         learned, opening = None, "It cannot tell whether it beats its start."
     else:
         learned, opening = None, "Without labels it cannot tell whether it beats its start."

@@ -112,13 +112,17 @@ class Catalog:
     missing: list[Item] = field(default_factory=list)  # listed, but not on disk
 
     def column(self, name: str) -> Column:
-        if isinstance(self.items, Items):
-            return self.items.columns[name]
-        return Column.of([getattr(item, name) for item in self.items])
+        return _column_of(self.items, name)
+
+
+def _column_of(items: Iterable[Item], name: str) -> Column:
+    if isinstance(items, Items):
+        return items.columns[name]
+    return Column.of([getattr(item, name) for item in items])
 
 
 def fingerprints_of(items: Iterable[Item]) -> frozenset[int]:
-    return frozenset(Items.of(items).columns["fingerprint"].compact().values)
+    return frozenset(_column_of(items, "fingerprint").compact().values)
 
 
 def obstacle(item: Item, modalities: Sequence[str], stills: bool) -> str:

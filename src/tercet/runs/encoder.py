@@ -19,6 +19,7 @@ from tercet.inference.stretches import Windows
 from tercet.methods import build_method
 from tercet.methods.supervised import Supervised
 from tercet.models.backbone import BACKBONE
+from tercet.models.blend import Blend
 from tercet.models.language import pool_texts
 from tercet.recipes.methods import Faceted
 from tercet.runs import model_file
@@ -65,7 +66,9 @@ class TrainedEncoder(Encoder):
         return self._method.encode(modality, x, spaces)
 
     def network(self, modality: str, *spaces: str) -> Network:
-        if self.model.recipe.name == "distil" and (modality, *spaces) == ("video", BACKBONE):  # it is there to be quick
+        backbone = self.backbone(modality)
+        is_student = isinstance(backbone, Blend) and backbone.parts[0].output_only
+        if is_student and spaces == (BACKBONE,):  # it is there to be quick
             return self.at_best_precision(modality, self.folded_backbone(modality))
         return super().network(modality, *spaces)
 
