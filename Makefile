@@ -1,5 +1,8 @@
 BIN := .venv/bin
 
+# Or each process that a test starts would compile PyTorch's source again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint bench
 
 demo:
@@ -8,7 +11,6 @@ demo:
 
 # Two processes, with a core each. Tests of the workers ask for their own.
 test: lint
-	$(BIN)/python -m compileall -q src
 	OMP_NUM_THREADS=1 PYTHON_CPU_COUNT=1 $(BIN)/pytest -n 2 --dist loadfile
 
 lint:

@@ -45,7 +45,10 @@ if ! cmp -s pyproject.toml "$installed"; then
     echo "Installing into .venv. The first time, that takes a few minutes."
     case $purpose in
     demo) .venv/bin/python -m pip install --quiet -e . ;;
-    *) .venv/bin/python -m pip install --quiet -e ".[detection,onnx,policy]" --group "$purpose" ;;
+    *)
+        .venv/bin/python -m pip install --quiet uv # which installs the rest several times as fast
+        .venv/bin/uv pip install --quiet --python .venv -e ".[detection,onnx,policy]" --group "$purpose"
+        ;;
     esac
     cp pyproject.toml "$installed"
 fi

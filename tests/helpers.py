@@ -14,7 +14,9 @@ import psutil
 import pytest
 import torch
 from safetensors.torch import load_file
+from typer.testing import CliRunner
 
+from tercet.cli.commands import app
 from tercet.errors import UnavailableError
 
 SHARED = Path(__file__).parents[2] / "shared"
@@ -52,6 +54,13 @@ def command(*arguments) -> list[str]:
 
 def cli(*arguments, **options) -> subprocess.CompletedProcess:
     return subprocess.run(command(*arguments), capture_output=True, text=True, **options)
+
+
+def printed(*arguments) -> str:
+    """By a command that works. It runs in this process, which has imported PyTorch already."""
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
 
 
 @contextlib.contextmanager

@@ -15,7 +15,7 @@ import torch
 import torch._dynamo  # which lists PyTorch's functions on import, and must not meet the stand-ins
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 _MOVES = {"to", "cpu", "cuda"}
 _WAITS = {"item", "tolist", "__bool__", "__float__", "__int__", "__index__", "nonzero", "unique", "equal"}
@@ -27,7 +27,10 @@ with torch.device("cpu"):  # which also lists functions, once, when it is first 
 
 
 def _tensors(tree):
-    return [each for each in tree_leaves(tree) if isinstance(each, torch.Tensor)]
+    """PyTorch's `tree_leaves` would take longer than most operations do."""
+    if isinstance(tree, tuple | list | dict):
+        return [x for each in (tree.values() if isinstance(tree, dict) else tree) for x in _tensors(each)]
+    return [tree] if isinstance(tree, torch.Tensor) else []
 
 
 def _is_there(tensor):

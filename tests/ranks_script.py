@@ -1,9 +1,12 @@
-"""Run on one rank or on several: one step of each method, with its loss, gradients and buffers saved."""
+"""Run on one rank or on several: one step of each method, with its loss, gradients and buffers; and some commands."""
 
+import json
+import os
 import sys
 from pathlib import Path
 from unittest import mock
 
+import leftovers
 import pretend
 import torch
 from helpers import CPU
@@ -110,6 +113,10 @@ def results(root):
 
 if __name__ == "__main__":
     scenes, run, out = map(Path, sys.argv[1:])
+    rank = os.environ["RANK"]
     with ranks.joined():
-        torch.save(results(scenes), out / f"{ranks.rank()}.pt")
+        torch.save(results(scenes), out / f"{rank}.pt")
+    scores = tercet.evaluate(run, out / "copies", modality="audio", control=False, workers=0)
+    (out / f"scores-{rank}.json").write_text(json.dumps(scores))
     tercet.embed(run, out / "clips", out / "two.parquet", workers=0)
+    (out / f"left-{rank}.json").write_text(json.dumps(leftovers.after_each_command(scenes, out / "run")))

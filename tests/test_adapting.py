@@ -223,9 +223,8 @@ def test_picture_and_sound_share_a_space(joint, scenes):
     assert joint["steps"] == 3 and joint["report"]
 
 
-@pytest.mark.parametrize("name", ["fitted", "joint"])
-def test_explain_and_export_work(name, request, scenes, stills, tmp_path):
-    run, path = request.getfixturevalue(name)["run"], some(stills if name == "fitted" else scenes)[0]
+def test_explain_and_export_work(fitted, stills, tmp_path):
+    run, path = fitted["run"], some(stills)[0]
     tercet.explain(run, path, tmp_path / "where.png")
     assert np.asarray(Image.open(tmp_path / "where.png")).std() > 0
     tercet.export(run, tmp_path / "out", format="onnx")

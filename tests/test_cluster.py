@@ -4,7 +4,7 @@ import csv
 
 import numpy as np
 import pytest
-from helpers import cli
+from helpers import printed
 from indexes import write_index
 from sklearn.metrics import adjusted_rand_score
 
@@ -48,7 +48,7 @@ def test_it_finds_how_many_groups_there_are(tmp_path):
     index = write_index(tmp_path / "e.parquet", [(f"{n:03}.jpg", 0.0, 0.0, each) for n, each in enumerate(vectors)])
     groups = [item["cluster"] for item in tercet.cluster(index)["items"]]
     assert adjusted_rand_score(truth, groups) == 1 and groups == sorted(groups)
-    assert "5 groups in the picture" in cli("cluster", index).stdout
+    assert "5 groups in the picture" in printed("cluster", index)
 
 
 @pytest.mark.parametrize("count", [1, 2, 7])

@@ -11,7 +11,7 @@ from pathlib import Path
 import hub_models
 import pytest
 import typer.main
-from typer.testing import CliRunner
+from helpers import printed
 
 import tercet
 from tercet.app.bench import Bench
@@ -98,8 +98,7 @@ def test_the_guide_runs(scenes, tmp_path, monkeypatch):
             continue
         if "--minutes" in arguments:
             arguments[arguments.index("--minutes") + 1] = "0.02"
-        result = CliRunner().invoke(app, arguments, catch_exceptions=False)
-        assert result.exit_code == 0 and result.stdout, result.output
+        assert printed(*arguments)
     assert all(
         Path(name).exists()
         for name in ("runs/first/report.html", "found.selections.txt", "tags.csv", "exported/audio.onnx")

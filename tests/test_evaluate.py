@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-from helpers import cli, counting_frames, tone, write_media
+from helpers import counting_frames, printed, tone, write_media
 from PIL import Image
 from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 
@@ -45,7 +45,7 @@ def test_knn_and_retrieval_match_scikit_learn_on_the_embeddings(run, scenes):
         for paths in (sorted(scenes.glob(f"{part}/*/*")) for part in ("train", "val"))
     )
     vote = KNeighborsClassifier(20, weights=lambda d: np.exp(-d / 0.07), metric="cosine").fit(x, y)
-    result = json.loads(cli("evaluate", run, scenes, "--protocol=knn", "--modality=audio", "--json").stdout)
+    result = json.loads(printed("evaluate", run, scenes, "--protocol=knn", "--modality=audio", "--json"))
     assert result["top1"] == pytest.approx(100 * vote.score(tests, truth))
     assert result["ci95"][0] <= result["top1"] <= result["ci95"][1] and 0 <= result["untrained_top1"] <= 100
     assert (result["items"], result["skipped"], result["warnings"]) == (12, 0, [])

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import cli, tone, write_media
+from helpers import printed, tone, write_media
 from hypothesis import given, strategies
 from indexes import night, write_index
 from pyarrow import parquet
@@ -191,11 +191,11 @@ def test_search_merges_overlapping_hits_and_leaves_out_its_own_file(recorded):
 
 def test_several_queries_have_an_equal_say_and_not_counts_against(recorded, run, tmp_path):
     files = [recorded.parent / name for name in ("d/high.wav", "middle.wav", "hiss.wav")]
-    done = cli("search", recorded, *files[:2], "--not", files[2], "--json", "--out", tmp_path / "found.csv")
+    said = printed("search", recorded, *files[:2], "--not", files[2], "--json", "--out", tmp_path / "found.csv")
     rows = np.stack(parquet.read_table(recorded)["embedding"].to_numpy())
     cosines = cosine_similarity(rows, tercet.load(run).embed(files))
     expected = (cosines / cosines.std(0)) @ [1, 1, -1] / (1 / cosines.std(0)[:2]).sum()
-    results = json.loads(done.stdout)["results"]
+    results = json.loads(said)["results"]
     assert results[0]["score"] == pytest.approx(expected.max(), abs=2e-3)
     assert len((tmp_path / "found.csv").read_text().splitlines()) == 1 + len(results)
 

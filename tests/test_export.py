@@ -16,7 +16,7 @@ from tercet.recipes.methods import Backbones
 from tercet.runs.model_file import Model, save_model
 
 VIT = {"backbone": "timm/test_vit", "patch": 8, "frames": 1}
-PICTURES = [{"backbone": name, "width": 8} for name in (*PICTURE_BACKBONES, "timm/resnet18", "lgd/resnet18")]
+PICTURES = [{"backbone": name, "width": 8} for name in (*PICTURE_BACKBONES, "timm/resnet10t", "lgd/resnet18")]
 PICTURES += [{"backbone": "lgd/resnet18", "width": 8, "layout": "cheap", "frames": 8}, VIT]
 
 

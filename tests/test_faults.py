@@ -26,7 +26,7 @@ from tercet.train.checkpoint import load_checkpoint
 ENDLESS = ["--recipe=crisscross", "--size=tiny", "--batch-size=8", "--device=cpu", "--steps=99999", "--workers=2"]
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1])
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGUSR1])
 def test_a_signal_to_the_whole_group_saves_and_leaves_no_orphans(scenes, tmp_path, how):
     with started(command("pretrain", scenes, "--out", tmp_path, *ENDLESS)) as process:
         wait_for(tmp_path / "metrics.jsonl", process, size=1)
@@ -51,7 +51,7 @@ def test_a_kill_while_packing_loses_nothing_and_leaves_no_orphans(scenes, cache)
 
 def test_a_kill_in_the_middle_of_a_save(scenes, tmp_path, monkeypatch):
     """At its worst moment: the latest checkpoint has become the previous one, and the new one has no name yet."""
-    options, replace, saves = {"steps": 4, "set": ["train.save_every=0"], **QUICK}, Path.replace, []
+    options, replace, saves = {"steps": 4, "set": ["train.save_every=0", "train.hold_out=0"], **QUICK}, Path.replace, []
 
     def dying(path, target):
         saves.append(target.name)

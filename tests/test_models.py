@@ -12,7 +12,7 @@ import huggingface_hub
 import numpy as np
 import pytest
 import torch
-from helpers import QUICK, cli, command, tone, write_media
+from helpers import QUICK, command, printed, tone, write_media
 from huggingface_hub import errors
 from PIL import Image
 from pyarrow import parquet
@@ -79,7 +79,7 @@ def test_words_look_among_the_rows_that_there_are_and_name_the_others(hub, scene
     assert [tercet.search(index, "a hum")[key] for key in ("modality", "not_searched")] == ["audio", None]
     shutil.copy(scenes / "val/fan/fan-005.mp4", tmp_path / "d")
     tercet.embed(model, tmp_path / "d", index, workers=0)
-    assert "--modality audio" in cli("search", index, "a hum").stdout
+    assert "--modality audio" in printed("search", index, "a hum")
 
 
 @pytest.mark.parametrize(("family", "protocol"), [("vit", "logistic"), ("whisper", "svm"), ("whisper", "linear")])
@@ -154,7 +154,7 @@ def test_several_models_in_one_table(hub, run, scenes):
     models = [hub["vit"], run, hub["whisper"]]
     results = tercet.evaluate(models, scenes, workers=0)["models"]
     assert [each["top1"] for each in results] == [tercet.evaluate(m, scenes, workers=0)["top1"] for m in models]
-    lines = cli("evaluate", *models, scenes).stdout.splitlines()
+    lines = printed("evaluate", *models, scenes).splitlines()
     assert "ms a file" in lines[0] and [line.split()[0] for line in lines[1:]] == ["vit", "run", "whisper"]
     assert [line.split()[-1] for line in lines[1:]] == [f"{1000 * each['seconds_per_file']:.0f}" for each in results]
 
@@ -285,5 +285,5 @@ def test_the_cache_drops_what_was_used_longest_ago_and_nothing_that_is_not_its_o
     monkeypatch.setenv("TERCET_CACHE_GB", "0.0035")
     assert 3e6 < tercet.cache()["bytes"] < 3.5e6
     assert [path.exists() for path in paths] == [True, True, False, True]
-    assert "Deleted 3.0 MB" in cli("cache", "--clear").stdout
+    assert "Deleted 3.0 MB" in printed("cache", "--clear")
     assert tercet.cache()["kinds"] == [] and theirs.exists()

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import torch
-from helpers import FACETED, cli, same_weights
+from helpers import FACETED, cli, printed, same_weights
 from pyarrow import parquet
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch import nn
@@ -54,12 +54,13 @@ def test_the_manuals_example_trains_on_two_ranks_and_is_exported_by_a_fresh_proc
     import onnxruntime
 
     train, score, export = (shlex.split(line)[1:] for line in COMMANDS.splitlines())
-    for arguments in ([*train, "--device=cpu,cpu", "--batch-size=8", "--no-report"], score, export):
+    for arguments in ([*train, "--device=cpu,cpu", "--batch-size=8", "--no-report"], export):
         done = cli(*arguments)
         assert done.returncode == 0, done.stderr
     with pytest.raises(TercetError, match="If you trust it, add --plugin mylab"):
         tercet.load("runs/twins")
     assert "mylab" not in sys.modules
+    assert printed(*score)
     net, x = tercet.load("runs/twins", plugins="mylab").backbone().module, torch.randn(2, 3, 1, 48, 48)
     [exported] = onnxruntime.InferenceSession("exported/video.onnx").run(None, {"frames": x.numpy()})
     assert exported.shape == (2, 16)

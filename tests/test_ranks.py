@@ -27,9 +27,11 @@ from tercet.recipes.loading import load_recipe
 SETTINGS = ["train.log_every=1", "train.save_every=0", "train.precision=fp32"]  # bf16 rounds more than tests allow
 EIGHT_STEPS = ["--recipe=crisscross", "--size=tiny", "--batch-size=8", "--steps=8", "--no-report", "--workers=0"]
 EIGHT_STEPS += ["--device=cpu", *(f"--set={each}" for each in SETTINGS)]
+TWO_RANKS = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+TWO_RANKS += ["--nproc-per-node=2"]
 
 
-def two_nodes(*arguments, caches=(None, None)):
+def two_nodes(*arguments, caches):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -44,9 +46,7 @@ def two_nodes(*arguments, caches=(None, None)):
     nodes = [
         subprocess.Popen(
             [*torchrun, f"--node-rank={node}", *map(str, arguments)],
-            env=os.environ
-            | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
-            | ({"TERCET_CACHE": str(cache)} if cache else {}),
+            env=os.environ | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "", "TERCET_CACHE": str(cache)},
             stdout=subprocess.PIPE,
             text=True,
         )
@@ -70,7 +70,11 @@ def training_on_two_ranks(scenes, run):
 def script_results(scenes, run, tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
     shutil.copytree(scenes / "train", folder / "clips")
-    two_nodes(Path(__file__).with_name("ranks_script.py"), scenes, run, folder)
+    for number, path in zip(range(101), sorted(scenes.rglob("*.mp4")) * 3, strict=False):
+        (target := folder / "copies" / path.relative_to(scenes)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, target.with_stem(f"copy-{number}"))
+    script = [Path(__file__).with_name("ranks_script.py"), scenes, run, folder]
+    subprocess.run([*TWO_RANKS, *script], env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, check=True, timeout=400)
     return folder
 
 
@@ -129,16 +133,9 @@ def test_a_run_on_two_nodes_with_their_own_caches_goes_on_with_one_rank(unbroken
     )
 
 
-def test_evaluation_is_the_same_on_one_and_three_ranks_and_work_is_counted_once(run, scenes, tmp_path, monkeypatch):
-    for number, path in zip(range(101), sorted(scenes.rglob("*.mp4")) * 3, strict=False):
-        (target := tmp_path / "data" / path.relative_to(scenes)).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(path, target.with_stem(f"copy-{number}"))
-    results = []
-    for devices in ("cpu", "cpu,cpu,cpu"):
-        monkeypatch.setenv("TERCET_CACHE", str(tmp_path / devices))
-        results.append(
-            tercet.evaluate(run, tmp_path / "data", modality="audio", control=False, device=devices, workers=0)
-        )
+def test_evaluation_is_the_same_on_one_and_two_ranks_and_work_is_counted_once(script_results, run, cache):
+    alone = tercet.evaluate(run, script_results / "copies", modality="audio", control=False, workers=0)
+    results = [json.loads(json.dumps(alone)), json.loads((script_results / "scores-0.json").read_text())]
     assert all(result.pop("seconds_per_file") > 0 for result in results)
     assert results[0] == results[1] and results[0]["splits"][0]["train"] + results[0]["items"] == 101
 
@@ -158,10 +155,10 @@ def test_an_index_of_two_ranks_is_one_ranks_and_one_rank_goes_on_with_it(script_
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads the threads' names from /proc")
-def test_no_thread_that_carried_a_commands_tensors_outlives_it(scenes, tmp_path):
+def test_no_thread_that_carried_a_commands_tensors_outlives_it(script_results):
     """One that frees a tensor while Python exits aborts the process, too rarely for a test to wait for."""
-    for printed in two_nodes(Path(__file__).with_name("leaving_script.py"), scenes, tmp_path / "run"):
-        left = json.loads(printed)
+    for rank in range(2):
+        left = json.loads((script_results / f"left-{rank}.json").read_text())
         assert left["of a group"] > 0 and left["uses of the default group"] == 0
         assert left["threads"] == dict.fromkeys(("pretrain", "evaluate", "refused", "diverged"), left["of a group"])
 
@@ -175,8 +172,7 @@ def test_ranks_that_share_a_cache_pack_each_file_once_and_a_dead_one_stops_them_
 
 
 def test_a_rank_killed_under_torchrun_is_restarted_and_ends_in_the_same_weights(unbroken, scenes, tmp_path):
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    torchrun += ["--nproc-per-node=2", "--max-restarts=1", "-m", "tercet", "pretrain", scenes, *EIGHT_STEPS, "--out"]
+    torchrun = [*TWO_RANKS, "--max-restarts=1", "-m", "tercet", "pretrain", scenes, *EIGHT_STEPS, "--out"]
     with started([*torchrun, tmp_path / "run"]) as process:
         wait_for(tmp_path / "run/checkpoint.pt", process)
         next(child for child in psutil.Process(process.pid).children() if child.environ().get("RANK") == "1").kill()

@@ -78,8 +78,8 @@ def test_compiling_covers_the_networks_and_ends_with_the_training(
 
     monkeypatch.setattr(torch, "compile", compiler)
     options = {
-        "crisscross": QUICK | {"data": scenes, "set": {}},
-        "byol": QUICK | {"data": pictures, "set": {}},
+        "crisscross": QUICK | {"data": scenes, "set": {"train.hold_out": 0}},
+        "byol": QUICK | {"data": pictures, "set": {"train.hold_out": 0}},
         "mufi": FACETED | {"facet": facets, "set": small_mufi(language, **{"method.teachers": "none"})},
     }[recipe] | {"recipe": recipe, "steps": 2}
     for name, compiled in (("plain", False), ("compiled", True)):

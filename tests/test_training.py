@@ -1,14 +1,13 @@
 import json
+import os
 import shutil
 import signal
-import subprocess
-import time
 
 import numpy as np
 import pytest
 import torch
 import yaml
-from helpers import QUICK, cli, command, counting_frames, same_weights, tone, touch, write_media
+from helpers import QUICK, cli, command, counting_frames, same_weights, started, tone, touch, wait_for, write_media
 from PIL import Image
 from torch import nn
 from torch.testing import assert_close
@@ -84,11 +83,10 @@ def test_a_killed_run_resumes_to_identical_weights_with_other_workers(unbroken, 
         "--no-report",
     ]
     arguments = command("pretrain", scenes, "--out", out, *options, *(f"--set={text}" for text in SAVING))
-    with subprocess.Popen(arguments, stderr=subprocess.DEVNULL) as process:
-        while not (out / "checkpoint-previous.pt").exists():
-            assert process.poll() is None
-            time.sleep(0.01)
-        process.send_signal(how)
+    with started(arguments) as process:
+        wait_for(out / "checkpoint-previous.pt", process)
+        os.killpg(process.pid, how)
+        process.wait(20)
     assert process.returncode == -how
     saved, taken = load_checkpoint(out)["row"]["step"], []
     tercet.pretrain(scenes, out, steps=10, set=SAVING, workers=0, callback=taken.append, **QUICK)
@@ -98,7 +96,7 @@ def test_a_killed_run_resumes_to_identical_weights_with_other_workers(unbroken, 
 
 
 def test_a_damaged_checkpoint_falls_back_on_the_one_before(scenes, tmp_path):
-    out, options = tmp_path / "run", {"steps": 3, "set": ["train.save_every=0"], **QUICK}
+    out, options = tmp_path / "run", {"steps": 3, "set": ["train.save_every=0", "train.hold_out=0"], **QUICK}
     tercet.pretrain(scenes, out, **options)
     shutil.copytree(out, tmp_path / "intact")
     (out / "result.json").unlink()

@@ -5,6 +5,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from tercet.errors import MediaError, TercetError, TrainingError
+from tercet.runtime.collector import without_collecting
 
 if TYPE_CHECKING:
     from tercet.api.augmenting import find_policy as find_policy
@@ -69,6 +70,7 @@ __all__ = ["MediaError", "TercetError", "TrainingError"]
 __all__.extend(_HOMES)
 
 
+@without_collecting()
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'tercet' has no attribute '{name}'")

@@ -15,6 +15,7 @@ from tercet.augment.mel import LogMel
 from tercet.encoders.encoder import Encoder
 from tercet.errors import TercetError, first_line, needing
 from tercet.models.backbone import BACKBONE
+from tercet.runtime.collector import without_collecting
 
 TOLERANCE = 1e-4  # times the largest output, where that is above 1
 
@@ -55,6 +56,7 @@ def _difference(theirs: Tensor, ours: Tensor, what: str) -> float:
     return gap
 
 
+@without_collecting()
 def write_onnx(encoder: Encoder, modality: str, path: Path) -> dict[str, Any]:
     with needing("ONNX and its runtime", "onnx"):
         import onnxruntime

@@ -26,6 +26,7 @@ from tercet.models.backbone import BACKBONE
 from tercet.models.families.base import Family
 from tercet.recipes.settings import Inputs
 from tercet.runtime import cache
+from tercet.runtime.collector import without_collecting
 from tercet.runtime.console import progress
 from tercet.runtime.hardware import in_full_precision
 from tercet.runtime.storage import digest
@@ -42,6 +43,7 @@ def _transformers() -> Any:
     return transformers
 
 
+@without_collecting()
 def _read(folder: Path, kind: str, name: str, **options: Any) -> Any:
     """One of transformers' classes, from a model's folder."""
     try:

@@ -17,6 +17,7 @@ from tercet.recipes import plugged
 from tercet.recipes.methods import PluggedMethod
 from tercet.recipes.settings import Recipe
 from tercet.runtime import plugins
+from tercet.runtime.collector import without_collecting
 
 METHODS: dict[str, type[Method]] = {
     "backbones": Method,
@@ -33,6 +34,7 @@ METHODS: dict[str, type[Method]] = {
 }
 
 
+@without_collecting()  # the first one imports its libraries
 def build_method(recipe: Recipe) -> Method:
     """The untrained network. It depends on the recipe alone, so the same one can later serve as the control."""
     with torch.random.fork_rng(devices=[]):

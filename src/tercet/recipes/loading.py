@@ -111,11 +111,17 @@ def _anchor_policies(node: object, folder: Path) -> None:
             _anchor_policies(child, folder)
 
 
+@functools.lru_cache
+def _parsed(text: bytes) -> object:
+    """A study reads the same presets for each of its runs, and PyYAML is slow."""
+    return yaml.load(text, _NoRepeats)
+
+
 def read_yaml(path: Path) -> Tree:
     try:
         if path.stat().st_size > _LARGEST_FILE:
             raise TercetError(f"{path} is past the limit of 16 MB for a recipe.")
-        tree = yaml.load(path.read_bytes(), _NoRepeats)
+        tree = copy.deepcopy(_parsed(path.read_bytes()))
     except (yaml.YAMLError, OSError, RecursionError, ValueError) as error:
         raise TercetError(f"Cannot read {path} as YAML: {' '.join(str(error).split())}") from error
     if not isinstance(tree, dict):

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from tercet.methods.base import Clock, cosine
 from tercet.recipes.settings import Optimiser as Settings
+from tercet.runtime.collector import without_collecting
 
 _LARS_TRUST = 0.001
 
@@ -42,6 +43,7 @@ def apply_trust(weights: list[Tensor], trust: float, decay: float, lr: float | N
 
 
 class Optimiser:
+    @without_collecting()  # PyTorch's first optimiser imports its compiler
     def __init__(self, model: nn.Module, settings: Settings, batch_size: int) -> None:
         self._settings = settings.model_copy(
             update={"lr": settings.lr * batch_size / (settings.lr_batch or batch_size)}

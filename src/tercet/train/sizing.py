@@ -7,6 +7,7 @@ from contextlib import closing
 import torch
 
 from tercet.errors import TercetError
+from tercet.methods import build_method
 from tercet.recipes.settings import Recipe, Size, Train
 from tercet.runtime import ranks
 from tercet.runtime.console import say, size_text
@@ -75,11 +76,11 @@ def check_batch(train: Train) -> None:
 
 def _bytes_needed(recipe: Recipe, feed: FeedMaker, device: torch.device) -> tuple[float, float]:
     """For the weights, and for each sample."""
-    kept = []
+    method, kept = build_method(recipe).to(device), []
     for size in (2, 4):
         trial = recipe.with_training(batch_size=size, accumulate=1)
         with closing(feed(trial).batches()) as batches:
-            kept.append(bytes_kept(trial, next(batches), device))
+            kept.append(bytes_kept(method, trial, next(batches), device))
     return 4 * kept[0], max((kept[1] - kept[0]) / 2, 1)  # weights, gradients and two moments
 
 

@@ -139,7 +139,7 @@ def seconds_per_step(recipe: Recipe, feed: Feed, device: torch.device, patience:
         return max(ranks.each((time.perf_counter() - began) / count))
 
 
-def bytes_kept(recipe: Recipe, batch: Batch, device: torch.device) -> int:
+def bytes_kept(method: Method, recipe: Recipe, batch: Batch, device: torch.device) -> int:
     """The memory that a forward pass holds on to for the backward pass."""
     kept: dict[int, int] = {}
 
@@ -151,5 +151,5 @@ def bytes_kept(recipe: Recipe, batch: Batch, device: torch.device) -> int:
         torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor),
         autocast(device, recipe.train.precision),
     ):
-        build_method(recipe).to(device)(batch)
+        method(batch)
     return sum(kept.values())

@@ -1,8 +1,6 @@
-"""Run on several ranks: one command after another, and what each leaves behind of its process groups."""
+"""On several ranks: one command after another, and what each leaves behind of its process groups."""
 
 import gc
-import json
-import sys
 from pathlib import Path
 
 from helpers import QUICK
@@ -18,8 +16,7 @@ def gloo_threads():
     return sum("gloo_runloop" in path.read_text() for path in Path("/proc/self/task").glob("*/comm"))
 
 
-if __name__ == "__main__":
-    scenes, run = sys.argv[1:]
+def after_each_command(scenes, run):
     gc.disable()  # a collection that came by chance would hide a group that a cycle holds
     tercet.pretrain(scenes, run, steps=2, **OPTIONS)
     threads = {"pretrain": gloo_threads()}
@@ -37,4 +34,4 @@ if __name__ == "__main__":
     used = distributed.group.WORLD._get_sequence_number_for_group()
     before, _ = gloo_threads(), distributed.new_group()
     distributed.barrier()  # by when its threads have their names
-    print(json.dumps({"threads": threads, "of a group": gloo_threads() - before, "uses of the default group": used}))
+    return {"threads": threads, "of a group": gloo_threads() - before, "uses of the default group": used}
