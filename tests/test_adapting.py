@@ -259,6 +259,44 @@ def test_a_student_lies_in_its_teachers_space(stills, pictures, models, tmp_path
     assert tercet.tag(tmp_path / "run", unseen[0], labels=["fan", "ball"])["files"][0]["labels"]
 
 
+@pytest.fixture(scope="module")
+def classifier(pictures, models, tmp_path_factory):
+    """A layer on the start, so a head can follow it."""
+    out = tmp_path_factory.mktemp("teachers") / "classifier"
+    tercet.evaluate(models["dinov2"], pictures, protocol="logistic", out=out, workers=0)
+    return out
+
+
+def best_labels(model, data, **options):
+    return np.array([file["labels"][0]["label"] for file in tercet.tag(model, data, workers=0, **options)["files"]])
+
+
+def test_a_teacher_adds_its_facet_and_leaves_the_embedding(classifier, fitted, stills, tmp_path):
+    result = tercet.pretrain(stills, run := tmp_path / "run", teacher={"kind": classifier}, **OPTIONS)
+    assert "Facet kind: its best label is the teacher's" in result["verdict"]["summary"]
+    ours, theirs = best_labels(run, stills, facet="kind"), best_labels(classifier, stills)
+    assert (ours == theirs).mean() > 0.8 and len(set(theirs)) > 3
+    assert_close(*(tercet.load(each).embed(some(stills)) for each in (run, fitted["run"])))
+    assert tercet.explain(run, some(stills)[0], tmp_path / "where.png", kind="labels")["kind"] == "labels"
+    with pytest.raises(TercetError, match="--teacher"):
+        tercet.pretrain(stills, run, **OPTIONS)
+
+
+def test_two_teachers_teach_the_sound_too(classifier, scenes, tmp_path, monkeypatch):
+    monkeypatch.setattr(judging, "CROWDED", {"video": 1, "audio": -1})
+    clips = unlabelled(scenes, tmp_path / "clips")
+    tercet.pretrain(clips, run := tmp_path / "run", teacher={"a": classifier, "b": classifier}, **OPTIONS)
+    heard = best_labels(run, clips, facet="b", modality="audio")
+    seen = best_labels(classifier, clips)
+    assert (heard == seen).mean() > 0.2 + max(np.unique_counts(seen).counts) / len(seen)
+
+
+def test_a_model_that_cannot_teach_is_refused_before_any_work(stills, models, tmp_path):
+    with pytest.raises(TercetError, match="cannot teach"):
+        tercet.pretrain(stills, tmp_path / "run", teacher=models["dinov2"], **OPTIONS)
+    assert not (tmp_path / "run").exists()
+
+
 def test_distil_needs_a_teacher(stills, tmp_path):
     with pytest.raises(TercetError, match="one --teacher"):
         tercet.pretrain(stills, tmp_path / "run", recipe="distil")

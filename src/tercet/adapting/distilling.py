@@ -23,7 +23,6 @@ from tercet.recipes.steps import Flip
 from tercet.runs.model_file import Model
 from tercet.runtime.console import say
 
-_STRENGTHS = (0.03, 0.1, 0.3, 1.0, 3.0)
 _SIZE = 192  # pixels
 _VIEWS, _JUDGED = 6, 64  # of each picture; held-out items
 
@@ -65,7 +64,7 @@ def distil(
     say(f"Fitting the student on {len(items)} items.")
     rows = torch.cat([outputs.windows(items) for outputs in seen], 1)
     targets = functional.normalize(taught(items)).repeat_interleave(rows.shape[1], 0)
-    projections = fits.ridge(rows.flatten(0, 1), targets, part.widths, _STRENGTHS)
+    projections = fits.ridge(rows.flatten(0, 1), targets, part.widths)
 
     plain = seen[0]
     judged = readable(judged, plain)

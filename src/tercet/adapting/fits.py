@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+STRENGTHS = (0.03, 0.1, 0.3, 1.0, 3.0)  # of a regression's penalty
 _SHRINKAGE = 0.05  # of the mean eigenvalue, added to each
 _MOST_GAIN = 2.0  # a regression that shrinks more than that is mostly noise
 
@@ -18,6 +19,10 @@ class Projection(NamedTuple):
     @classmethod
     def about(cls, mean: Tensor, matrix: Tensor) -> Projection:
         return cls(matrix.float(), (-mean @ matrix).float())
+
+    @classmethod
+    def side_by_side(cls, parts: Sequence[Projection]) -> Projection:
+        return cls(torch.cat([part.matrix for part in parts], 1), torch.cat([part.offset for part in parts]))
 
     def __call__(self, rows: Tensor) -> Tensor:
         return rows @ self.matrix + self.offset
@@ -68,7 +73,9 @@ def half_whitened(rows: Tensor, width: int) -> Projection:
     return Projection.about(mean, directions * (variances + 1e-3 * variances.mean() + 1e-12) ** -0.25)
 
 
-def ridge(rows: Tensor, targets: Tensor, widths: Sequence[int], strengths: Sequence[float]) -> list[Projection]:
+def ridge(
+    rows: Tensor, targets: Tensor, widths: Sequence[int], strengths: Sequence[float] = STRENGTHS
+) -> list[Projection]:
     """Least squares, for each strength of penalty. A strength is a share of the mean eigenvalue."""
     scales, mean, goal = _level_scales(rows.double(), widths), rows.double().mean(0), targets.double().mean(0)
     centred = (rows - mean) * scales

@@ -1,4 +1,4 @@
-"""The default recipe, stage by stage: the sound, the picture, and the space that they share."""
+"""The default recipe, stage by stage: the sound, the picture, the facets, and the space that both sides share."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,6 +7,7 @@ from typing import Any
 
 from tercet.adapting import fits, judging
 from tercet.adapting.candidates import Candidate, as_it_is, fitted_picture, fitted_sound, size_for
+from tercet.adapting.facets import Facet, fitted_facet
 from tercet.adapting.judging import Choice
 from tercet.adapting.outputs import Setting, having, in_time
 from tercet.adapting.starts import crowds, optional
@@ -20,6 +21,7 @@ from tercet.recipes.settings import SECTIONS, Recipe, Train
 from tercet.runs.encoder import TrainedEncoder
 from tercet.runs.model_file import Model
 from tercet.runs.privacy import public_name
+from tercet.train.teachers import Teacher
 
 _CROSS, _FEWEST_PAIRS = 32, 8
 _TEACHING_SHARE = 0.2  # of a CPU's time
@@ -98,45 +100,72 @@ def _picture(start: Encoder, sound: Candidate | None, setting: Setting, requeste
     return judging.by_crowding(plain, fitted)
 
 
-def assembled(requested: Recipe, start: Encoder, sides: Mapping[str, Candidate], cross: int = 0) -> Model:
+def assembled(
+    requested: Recipe, start: Encoder, sides: Mapping[str, Candidate], cross: int = 0, facets: Sequence[Facet] = ()
+) -> Model:
     """A model that needs none of its starts again, unless it is to read words."""
     names = [public_name(source) for side in sides.values() for source in side.starts]
+    names += [public_name(source) for facet in facets for source in facet.teacher.sources]
     if isinstance(start, TrainedEncoder):  # whose own starts' licences still apply
         names += getattr(start.model.recipe.method, "starts", ())
     text = {modality: source for modality in sides if (source := start.text_source(modality))}
     method = Adapted(
-        starts=tuple(dict.fromkeys(names)), text={m: public_name(each) for m, each in text.items()}, cross=cross
+        starts=tuple(dict.fromkeys(names)),
+        text={m: public_name(each) for m, each in text.items()},
+        cross=cross,
+        taught={facet.name: facet.teacher.labels for facet in facets},
     )
     inputs: dict[str, Any] = dict.fromkeys(SECTIONS.values()) | {SECTIONS[m]: side.inputs for m, side in sides.items()}
     if inputs["picture"]:
         inputs["picture"] = inputs["picture"].model_copy(update={"augment": ("light",), "local": None})
     recipe = requested.model_copy(update={"method": method, "pipelines": inputs_of("").pipelines, **inputs})
-    model = Model(recipe, build_method(recipe), start.trained_on)
+    model = Model(recipe, build_method(recipe), start.trained_on.union(*(each.teacher.trained_on for each in facets)))
     for modality, side in sides.items():
         model.method.backbone(modality).load_state_dict(side.backbone.state_dict())
+        if facets:
+            heads = fits.Projection.side_by_side([facet.heads[modality] for facet in facets])
+            heads.into(model.method.get_submodule(f"heads.{modality}"))
     return model
 
 
-def adapt(
+def _choices(
     start: Encoder, modalities: Sequence[str], requested: Recipe, setting: Setting, out: Path
-) -> tuple[Model, Model, dict[str, Any]]:
-    """The model to hand over, its start, and the verdict."""
+) -> dict[str, Choice]:
     choices, sound = {}, None
     if "audio" in modalities:
         choices["audio"] = _sound(start, setting.within(0.15 if "video" in modalities else 0.95))
         sound = choices["audio"].candidate
     if "video" in modalities:
         choices = {"video": _picture(start, sound, setting.within(0.85 if sound else 1), requested, out)} | choices
+    return choices
+
+
+def adapt(
+    start: Encoder,
+    modalities: Sequence[str],
+    teachers: Mapping[str, Teacher],
+    requested: Recipe,
+    setting: Setting,
+    out: Path,
+) -> tuple[Model, Model, dict[str, Any]]:
+    """The model to hand over, its start, and the verdict."""
+    choices = _choices(start, modalities, requested, setting.within(0.65 if teachers else 1), out)
     sides = {modality: choice.candidate for modality, choice in choices.items()}
+    facets = [
+        fitted_facet(name, teacher, sides, setting.within(1 / (len(teachers) - place)))
+        for place, (name, teacher) in enumerate(teachers.items())
+    ]
 
     pairs = having(setting.items, "video", "audio") if len(sides) == 2 else []
     pairs = in_time(pairs, setting.after(0.7), *(side.outputs for side in sides.values()))
     width = min(_CROSS, *(side.backbone.dim for side in sides.values())) if len(pairs) >= _FEWEST_PAIRS else 0
-    model = assembled(requested, start, sides, width)
+    model = assembled(requested, start, sides, width, facets)
     if width:
         projections = fits.correlated(sides["video"].embed(pairs), sides["audio"].embed(pairs), width)
         for modality, projection in zip(sides, projections, strict=True):
             projection.into(model.method.get_submodule(f"cross.{modality}"))
 
     beginning = assembled(requested, start, {modality: as_it_is(start, modality, setting) for modality in sides})
-    return model, beginning, judging.verdict_of(choices)
+    verdict = judging.verdict_of(choices)
+    verdict["summary"] = " ".join([verdict["summary"], *(facet.summary for facet in facets)])
+    return model, beginning, verdict

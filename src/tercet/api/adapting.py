@@ -35,6 +35,7 @@ from tercet.runtime import ranks
 from tercet.runtime.console import say
 from tercet.runtime.identity import provenance
 from tercet.train.resuming import carry_on
+from tercet.train.teachers import Teacher, teacher_of
 
 DISTIL = "distil"
 MINUTES = 5.0  # unless more or fewer are given
@@ -93,9 +94,10 @@ def _sampled(catalog: Catalog, request: Request) -> Catalog:
 
 
 class Adapting:
-    def __init__(self, request: Request, teacher: str | None, run: RunFolder, began: float) -> None:
+    def __init__(self, request: Request, run: RunFolder, began: float) -> None:
         self._request = dataclasses.replace(request, catalogs={"": _sampled(request.catalogs[""], request)})
-        self._teacher, self._run, self._began = teacher, run, began
+        self._run, self._began = run, began
+        self._teacher = next(iter(request.teacher_names.values())) if request.recipe.name == DISTIL else None
 
     def _modalities(self) -> list[str]:
         held = held_by(self._request.scanned[""].items)
@@ -109,9 +111,20 @@ class Adapting:
             return None
         return open_encoder(name, self._request.device, lambda: self._modalities()[:1])
 
+    @cached_property
+    def _facets_teachers(self) -> dict[str, Teacher]:
+        names = {} if self._teacher else self._request.teacher_names
+        if names and "video" not in held_by(self._request.scanned[""].items):
+            raise TercetError("A teacher looks at the picture, and these files have none. Leave out --teacher.")
+        device = self._request.device
+        return {
+            facet: teacher_of(open_encoder(name, device, lambda: ["video"]), facet) for facet, name in names.items()
+        }
+
     def _plan(self, stored: Plan | None, selection: dict[str, str]) -> Plan:
         request = self._request
         if stored is None:
+            self._facets_teachers  # noqa: B018 (one that cannot teach is refused before a plan is stored)
             if not self._named:  # a model that cannot be had should not wait for the search for duplicates
                 for modality in self._modalities():
                     judge_of(modality, request.device)
@@ -176,9 +189,10 @@ class Adapting:
 
     def _adapt(self, recipe: Recipe, setting: Setting) -> tuple[Model, dict[str, Any]]:
         source = self._named or start_for([m for m in recipe.modalities if having(setting.items, m)], setting)
-        model, start, verdict = adapt(
-            source, self._usable(source, recipe, setting.items), recipe, setting, self._run.path
-        )
+        modalities, teachers = self._usable(source, recipe, setting.items), self._facets_teachers
+        if teachers and "video" not in modalities:
+            raise TercetError(f"A teacher looks at the picture, and {source.name} has no picture encoder to teach.")
+        model, start, verdict = adapt(source, modalities, teachers, recipe, setting, self._run.path)
         ranks.first(lambda: save_model(self._run.start, start))
         return model, verdict
 

@@ -107,21 +107,21 @@ def pretrain(
     excluded = [exclude] if isinstance(exclude, str | os.PathLike) else exclude
     run, where = RunFolder(out), pick_device(device)
 
-    def selection_of(chosen: dict[str, Catalog]) -> dict[str, str]:
+    def selection_of(chosen: dict[str, Catalog], adapts: bool = False) -> dict[str, str]:
         kept = sorted({label for item in chosen[""].items for label in item.labels}) if classes else []
         return {
             "--split": next(iter(chosen.values())).splits[0] if split is None else str(split),
             "--classes": ",".join(kept),
             "--labels": Path(labels).name if labels else "",
-            "--teacher": ",".join(teachers.values() if recipe == DISTIL else teachers),
+            "--teacher": ",".join(teachers.values() if adapts else teachers),
             "--exclude": ",".join(sorted(Path(path).name for path in excluded)),
         }
 
     def from_a_download(plan: Plan | None) -> tuple[dict[str, Any], bool]:
         usable = requested_recipe("tercet", "tiny", set, "tiny", files, {"seed": seed})
         requested = as_adapted(usable, DISTIL if recipe == DISTIL else "tercet", start, length)
-        request = Request(requested, catalogs, {}, excluded, split, False, workers, where)
-        return Adapting(request, next(iter(teachers.values()), None), run, began).run(plan, selection_of(catalogs))
+        request = Request(requested, catalogs, teachers, excluded, split, False, workers, where)
+        return Adapting(request, run, began).run(plan, selection_of(catalogs, adapts=True))
 
     def of_our_own(plan: Plan | None, notice: str = "") -> tuple[dict[str, Any], bool]:
         options = {**length, "train.batch_size": batch_size, "seed": seed, "init": start}
@@ -133,7 +133,7 @@ def pretrain(
 
     with run.claimed():
         plan = run.read_plan()
-        is_default = recipe in (None, "tercet") and not (facets or teachers or is_own or start == "none")
+        is_default = recipe in (None, "tercet") and not (facets or is_own or start == "none")
         if plan is not None:  # a run goes on as it began
             adapts = recipe == DISTIL or (is_default and plan.recipe.method.kind == "adapted")
         else:
@@ -141,7 +141,7 @@ def pretrain(
         try:
             result, has_trained = from_a_download(plan) if adapts else of_our_own(plan)
         except UnavailableError as error:
-            if not (adapts and plan is None and start is None and recipe != DISTIL):
+            if not (adapts and plan is None and start is None and not teachers):
                 raise
             say(f"{error} {_FROM_SCRATCH}")
             result, has_trained = of_our_own(None, f"{_FROM_SCRATCH} ")

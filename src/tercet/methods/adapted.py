@@ -17,12 +17,17 @@ class Adapted(Method):
         assert recipe.method.kind == "adapted"
         width = recipe.method.cross
         self.cross = nn.ModuleDict({m: nn.Linear(self.backbone(m).dim, width) for m in recipe.modalities if width})
+        count = sum(map(len, recipe.method.taught.values()))
+        self.heads = nn.ModuleDict({m: nn.Linear(self.backbone(m).dim, count) for m in recipe.modalities if count})
 
     def spaces(self) -> tuple[str, ...]:
         return ("cross",) if self.cross else ()
 
     def project(self, modality: str, space: str, features: Tensor) -> Tensor:
         return functional.normalize(self.cross[modality](features))
+
+    def logits(self, modality: str, x: Tensor) -> Tensor:
+        return self.heads[modality](self.backbone(modality)(x))  # type: ignore[no-any-return]
 
 
 class Taught(Method):

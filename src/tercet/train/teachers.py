@@ -1,6 +1,7 @@
 """MUFI's teachers, and their outputs, cached for a few windows of every item so that they cost a step nothing."""
 
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,7 @@ class Teacher(NamedTuple):
     module: nn.Module
     probs: Callable[[Tensor], Tensor]  # from windows to [B, labels], each row summing to 1
     trained_on: frozenset[int] = frozenset()
+    sources: tuple[str | Path, ...] = ()
 
     @property
     def digest(self) -> str:
@@ -59,7 +61,7 @@ def teacher_of(encoder: Encoder, facet: str, words: Sequence[str] = ()) -> Teach
         logits = labels.by_set(labels.logits("video", x))[name]
         return (nn.functional.logsigmoid(logits) if labels.multi_label else logits).softmax(1)
 
-    return Teacher(tuple(labels.sets[name]), picture, labels.module, probs, encoder.trained_on)
+    return Teacher(tuple(labels.sets[name]), picture, labels.module, probs, encoder.trained_on, encoder.sources)
 
 
 class TeacherOutputs:
