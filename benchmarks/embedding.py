@@ -50,7 +50,8 @@ def with_torchcodec(folder: Path):
     @torch.no_grad()
     def embed() -> list[torch.Tensor]:
         backbone = tercet.load(MODEL, "cpu").backbone("video")
-        loader = torch.utils.data.DataLoader(videos(folder), None, num_workers=cores(), collate_fn=windows)
+        workers = {"num_workers": cores(), "multiprocessing_context": "fork"}  # the quickest way to start them
+        loader = torch.utils.data.DataLoader(videos(folder), None, collate_fn=windows, **workers)
         return [backbone(clips.transpose(1, 2)).mean(0) for clips in loader]
 
     return embed
