@@ -63,7 +63,8 @@ def afresh(work):
 
 
 def with_tercet(folder: Path):
-    return afresh(lambda: tercet.embed(MODEL, folder, WORK / f"{time.time()}.parquet", modality="video", device="cpu"))
+    options = {"modality": "video", "window": 0, "device": "cpu"}  # ten windows of a long file too, as the peer takes
+    return afresh(lambda: tercet.embed(MODEL, folder, WORK / f"{time.time()}.parquet", **options))
 
 
 def with_encoder(folder: Path):

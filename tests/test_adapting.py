@@ -278,8 +278,20 @@ def test_a_teacher_adds_its_facet_and_leaves_the_embedding(classifier, fitted, s
     assert (ours == theirs).mean() > 0.8 and len(set(theirs)) > 3
     assert_close(*(tercet.load(each).embed(some(stills)) for each in (run, fitted["run"])))
     assert tercet.explain(run, some(stills)[0], tmp_path / "where.png", kind="labels")["kind"] == "labels"
-    with pytest.raises(TercetError, match="--teacher"):
-        tercet.pretrain(stills, run, **OPTIONS)
+    with pytest.raises(TercetError, match="facet_teachers"):
+        tercet.pretrain(stills, run, teacher={"other": classifier}, **OPTIONS)
+    tercet.pretrain(stills, tmp_path / "again", recipe=run / "recipe.yaml", **OPTIONS)
+    assert (best_labels(tmp_path / "again", stills) == ours).all()
+    assert str(classifier).encode() not in (run / "model.safetensors").read_bytes()
+
+
+def test_a_facet_beside_words_is_chosen_by_name_and_bars_no_file_from_scoring(classifier, pictures, models, tmp_path):
+    data, run = pictures / "train", tmp_path / "run"
+    tercet.pretrain(data, run, init=models["siglip"], teacher=classifier, **OPTIONS)
+    for facet in ("teacher", None):
+        [file] = tercet.tag(run, some(data)[0], labels=["fan", "ball"], facet=facet)["files"]
+        assert [each["facet"] for each in file["labels"]] == [facet or "words"] * 2
+    assert tercet.evaluate(run, data, control=False, workers=0)["top1"] is not None
 
 
 def test_two_teachers_teach_the_sound_too(classifier, scenes, tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""`--teacher`: MUFI's Eq. 6 in closed form. A linear head on each side learns to give a teacher's labels."""
+"""`--teacher`: a linear head on each side, regressed onto a teacher's logits."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -43,7 +43,9 @@ def _head(side: Candidate, lessons: Outputs, items: list[Item], judged: list[Ite
 def fitted_facet(name: str, teacher: Teacher, sides: Mapping[str, Candidate], setting: Setting) -> Facet:
     """The teacher sees the picture, and the sound learns from the files that have both."""
     teacher.module.to(setting.device).eval()
-    lessons = Outputs(setting, windows_of(teacher.picture), partial(_logits, teacher), (teacher.digest, teacher.labels))
+    lessons = Outputs(
+        setting, windows_of(teacher.picture), partial(_logits, teacher), (teacher.digest, name, teacher.labels)
+    )
     needed = lessons, sides["video"].outputs
     judged = in_time(having(setting.held_out, "video")[:_JUDGED], setting.after(0.15), *needed)
     items = in_time(having(setting.items, "video"), setting.after(0.6 if "audio" in sides else 0.9), *needed)
@@ -57,5 +59,7 @@ def fitted_facet(name: str, teacher: Teacher, sides: Mapping[str, Candidate], se
     if not judged:
         return Facet(name, teacher, heads, f"Facet {name}: too few files to tell how well it follows its teacher.")
     agrees = heads["video"](sides["video"].embed(judged)).argmax(1) == lessons(judged).argmax(1)
-    summary = f"Facet {name}: its best label is the teacher's for {int(agrees.sum())} of {len(judged)} held-out items."
+    summary = (
+        f"Facet {name}: its best label is the teacher's for {int(agrees.sum())} of {len(judged)} held-out pictures."
+    )
     return Facet(name, teacher, heads, summary)

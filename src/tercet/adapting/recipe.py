@@ -18,7 +18,6 @@ from tercet.methods import build_method
 from tercet.models.families.whisper import Whisper
 from tercet.recipes.methods import Adapted
 from tercet.recipes.settings import SECTIONS, Recipe, Train
-from tercet.runs.encoder import TrainedEncoder
 from tercet.runs.model_file import Model
 from tercet.runs.privacy import public_name
 from tercet.train.teachers import Teacher
@@ -106,8 +105,7 @@ def assembled(
     """A model that needs none of its starts again, unless it is to read words."""
     names = [public_name(source) for side in sides.values() for source in side.starts]
     names += [public_name(source) for facet in facets for source in facet.teacher.sources]
-    if isinstance(start, TrainedEncoder):  # whose own starts' licences still apply
-        names += getattr(start.model.recipe.method, "starts", ())
+    names += start.starts  # whose licences still apply
     text = {modality: source for modality in sides if (source := start.text_source(modality))}
     method = Adapted(
         starts=tuple(dict.fromkeys(names)),
@@ -119,7 +117,7 @@ def assembled(
     if inputs["picture"]:
         inputs["picture"] = inputs["picture"].model_copy(update={"augment": ("light",), "local": None})
     recipe = requested.model_copy(update={"method": method, "pipelines": inputs_of("").pipelines, **inputs})
-    model = Model(recipe, build_method(recipe), start.trained_on.union(*(each.teacher.trained_on for each in facets)))
+    model = Model(recipe, build_method(recipe), start.trained_on)
     for modality, side in sides.items():
         model.method.backbone(modality).load_state_dict(side.backbone.state_dict())
         if facets:

@@ -71,11 +71,14 @@ def length_in(recipe: Recipe) -> dict[str, float]:
     return {f"train.{key}": amount for key, amount in given.items()}
 
 
-def as_adapted(recipe: Recipe, name: str, init: str | None, length: Mapping[str, float]) -> Recipe:
+def as_adapted(
+    recipe: Recipe, name: str, init: str | None, length: Mapping[str, float], teachers: Mapping[str, str]
+) -> Recipe:
     """`recipe` says which files are usable. `--steps` and `--epochs` are for the one network that may be trained."""
     given = {key.removeprefix("train."): amount for key, amount in length.items()}
     train = {"minutes": recipe.train.minutes or MINUTES, "steps": None, "epochs": None, "step_range": None} | given
-    return recipe.with_training(**train).model_copy(update={"name": name, "method": Adapted(), "init": init or "auto"})
+    method = Adapted(facet_teachers={} if name == DISTIL else dict(teachers))
+    return recipe.with_training(**train).model_copy(update={"name": name, "method": method, "init": init or "auto"})
 
 
 def _sampled(catalog: Catalog, request: Request) -> Catalog:
@@ -114,8 +117,6 @@ class Adapting:
     @cached_property
     def _facets_teachers(self) -> dict[str, Teacher]:
         names = {} if self._teacher else self._request.teacher_names
-        if names and "video" not in held_by(self._request.scanned[""].items):
-            raise TercetError("A teacher looks at the picture, and these files have none. Leave out --teacher.")
         device = self._request.device
         return {
             facet: teacher_of(open_encoder(name, device, lambda: ["video"]), facet) for facet, name in names.items()
@@ -124,11 +125,13 @@ class Adapting:
     def _plan(self, stored: Plan | None, selection: dict[str, str]) -> Plan:
         request = self._request
         if stored is None:
-            self._facets_teachers  # noqa: B018 (one that cannot teach is refused before a plan is stored)
             if not self._named:  # a model that cannot be had should not wait for the search for duplicates
                 for modality in self._modalities():
                     judge_of(modality, request.device)
-            return dataclasses.replace(choose_items(request), selection=selection)
+            plan = choose_items(request)
+            if self._facets_teachers and not ("video" in plan.recipe.modalities and having(plan.items, "video")):
+                raise TercetError("A teacher looks at the picture, and these files have none. Leave out --teacher.")
+            return dataclasses.replace(plan, selection=selection)
         check_selection(self._run, stored, selection, request)
         if length_in(stored.requested) != length_in(request.recipe):
             raise TercetError(f"{self._run.path} holds a run of another length. Give --out a new folder.")

@@ -97,7 +97,7 @@ def pretrain(
     start, is_own = name_of_model(init) if init else None, describes_a_network(size, batch_size, set)
     if earlier := adapted_in(recipe):
         recipe, start, seed = earlier.name, start or earlier.init, earlier.seed if seed is None else seed
-        length = length or length_in(earlier)
+        length, teachers = length or length_in(earlier), teachers or getattr(earlier.method, "facet_teachers", {})
         set = set or {"train": earlier.train.model_dump(include={"hold_out", "deduplicate"})}
     if recipe == DISTIL and (len(teachers) != 1 or facets or is_own or start == "none"):
         raise TercetError("distil takes DATA and one --teacher MODEL; and as its student, perhaps --init MODEL.")
@@ -119,7 +119,7 @@ def pretrain(
 
     def from_a_download(plan: Plan | None) -> tuple[dict[str, Any], bool]:
         usable = requested_recipe("tercet", "tiny", set, "tiny", files, {"seed": seed})
-        requested = as_adapted(usable, DISTIL if recipe == DISTIL else "tercet", start, length)
+        requested = as_adapted(usable, DISTIL if recipe == DISTIL else "tercet", start, length, teachers)
         request = Request(requested, catalogs, teachers, excluded, split, False, workers, where)
         return Adapting(request, run, began).run(plan, selection_of(catalogs, adapts=True))
 

@@ -55,6 +55,7 @@ class Encoder:
     name: str
     modalities: tuple[str, ...]  # "video", which takes pictures too, and "audio"
     sources: tuple[str | Path, ...] = ()  # what opens it again: one MODEL, or the two of a pair
+    starts: tuple[str, ...] = ()  # the downloads that it was adapted from
     spaces: tuple[str, ...] = (BACKBONE,)
     worded: tuple[str, ...] = ()  # the modalities that can be compared with text
     makeshift: tuple[str, ...] = ()  # those that it was not made for, and uses only if asked or if there is no other

@@ -24,7 +24,9 @@ def choose_labels(
     encoder: Encoder, texts: Sequence[str], modalities: Sequence[str], facet: str | None
 ) -> tuple[Labels, list[str]]:
     """With those of the modalities that they apply to."""
-    if texts and (worded := [modality for modality in modalities if modality in encoder.worded]):
+    # An adapted download's facets have no space for words, so there the words choose among a facet's own labels.
+    is_closed = facet is not None and encoder.starts and encoder.labels
+    if texts and not is_closed and (worded := [modality for modality in modalities if modality in encoder.worded]):
         if len(texts) == 1:
             raise TercetError("One label would fit every file best. Give two or more, or use `tercet search`.")
         return labels_of_words(encoder, texts, worded, facet), worded

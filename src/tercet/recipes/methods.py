@@ -46,6 +46,7 @@ class Adapted(_Method):
     starts: tuple[str, ...] = ()  # the models that it is made of
     text: dict[str, str] = Field(default_factory=dict)  # by modality, the model in whose space its embedding begins
     cross: Natural = 0  # the width of the space that picture and sound share
+    facet_teachers: dict[str, str] = Field(default_factory=dict)  # as --teacher names them; never in a model file
     taught: dict[str, tuple[str, ...]] = Field(default_factory=dict)  # by facet, its teacher's labels
 
     @property

@@ -36,6 +36,7 @@ class TrainedEncoder(Encoder):
         self.worded = self.modalities if getattr(model.recipe.method, "facet_spaces", ()) else ()
         self._text: dict[str, str] = getattr(model.recipe.method, "text", {})
         self.worded = self.worded or tuple(self._text)
+        self.starts = getattr(model.recipe.method, "starts", ())
         self.trained_on, self.ranges = model.trained_on, model.ranges
 
     @classmethod

@@ -34,7 +34,7 @@ class Teacher(NamedTuple):
     module: nn.Module
     probs: Callable[[Tensor], Tensor]  # from windows to [B, labels], each row summing to 1
     trained_on: frozenset[int] = frozenset()
-    sources: tuple[str | Path, ...] = ()
+    sources: tuple[str | Path, ...] = ()  # the models that it is made of
 
     @property
     def digest(self) -> str:
@@ -61,7 +61,9 @@ def teacher_of(encoder: Encoder, facet: str, words: Sequence[str] = ()) -> Teach
         logits = labels.by_set(labels.logits("video", x))[name]
         return (nn.functional.logsigmoid(logits) if labels.multi_label else logits).softmax(1)
 
-    return Teacher(tuple(labels.sets[name]), picture, labels.module, probs, encoder.trained_on, encoder.sources)
+    return Teacher(
+        tuple(labels.sets[name]), picture, labels.module, probs, encoder.trained_on, encoder.sources + encoder.starts
+    )
 
 
 class TeacherOutputs:
