@@ -14,8 +14,6 @@ from unittest import mock
 import torch
 import torch._dynamo  # which lists PyTorch's functions on import, and must not meet the stand-ins
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map_only
 
 _MOVES = {"to", "cpu", "cuda"}
 _WAITS = {"item", "tolist", "__bool__", "__float__", "__int__", "__index__", "nonzero", "unique", "equal"}
@@ -100,29 +98,6 @@ class Gpu(TorchFunctionMode):
         return tensor
 
 
-class Graph(TorchDispatchMode):
-    """It repeats operations on the very tensors that it saw, and none of the Python between them."""
-
-    def __init__(self):
-        super().__init__()
-        self._calls, self._is_fresh = [], True
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        result = func(*args, **(kwargs or {}))
-        if not func.is_view:
-            self._calls.append((func, *tree_map_only(torch.Tensor, torch.detach, (args, kwargs or {}, result))))
-        return result
-
-    def replay(self):
-        if self._is_fresh:  # unlike CUDA's, this recording has done the work once
-            self._is_fresh = False
-            return
-        with torch._C.DisableTorchFunction(), torch.no_grad():
-            for func, args, kwargs, result in self._calls:
-                for old, new in zip(_tensors([result]), _tensors([func(*args, **kwargs)]), strict=True):
-                    old.copy_(new)
-
-
 @contextlib.contextmanager
 def gpu(kind):
     """`kind` is "cuda" or "mps". Gives the counts."""
@@ -145,8 +120,6 @@ def gpu(kind):
         "torch.mps.recommended_max_memory": lambda: 8 << 30,
         "torch.cuda.get_device_capability": lambda device: (7, 0),  # so fp32, since bf16 is slow to imitate
         **{f"torch.cuda.{name}": anything for name in ("Stream", "stream", "device", "current_stream")},
-        "torch.cuda.CUDAGraph": Graph,
-        "torch.cuda.graph": lambda graph, *options: graph,
         f"torch.{kind}.manual_seed": lambda seed: torch.default_generator.manual_seed(seed),
         f"torch.{kind}.get_rng_state": lambda device: torch.get_rng_state(),
         f"torch.{kind}.set_rng_state": lambda state, device: torch.set_rng_state(state),

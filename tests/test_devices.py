@@ -24,7 +24,6 @@ EVERY_PIPELINE = {
 CASES = [("crisscross", {"sound.augment.warp": 5}), ("mvma", EVERY_PIPELINE), ("mvma-vit", {})]
 FACET = {"method.facets": {"a": {"labels": ["x", "y", "z"]}}, "method.language.width": 8, "method.dropout": 0}
 CASES += [("mufi", FACET), ("tercet", FACET | {"sound.local": {}})]
-REPLAYED = {"crisscross": "r2plus1d", "mvma": "timm/resnet10t"}
 
 
 def views_for(recipe, size, device):
@@ -56,25 +55,6 @@ def loss_on(device, name, settings):
         (loss := build_method(recipe).to(device)(batch).loss).backward()
         return loss
     return Stepper(build_method(recipe), recipe, torch.device(device))(iter([batch]), Clock(0, 1, 1)).loss
-
-
-def weights_after_four_steps(name, device):
-    settings = {"train.batch_size": 4, "train.precision": "fp32", "picture.width": 8}
-    recipe = load_recipe(name, "tiny", settings | {"picture.backbone": REPLAYED[name]})
-    stepper = Stepper(build_method(recipe), recipe, torch.device(device))
-    for step in range(4):
-        batch = Augmenter(recipe, torch.device("cpu"))(views_for(recipe, 4, "cpu"), step)
-        stepper(iter([{key: x.to(device) for key, x in batch.items()}]), Clock(step + 4, 20, 1))
-    return {key: x.cpu() for key, x in stepper.method.state_dict().items()}
-
-
-@needs_cuda
-@pytest.mark.parametrize("name", REPLAYED)
-def test_a_gpu_trains_alike_with_and_without_replaying(name, monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
-    replayed = weights_after_four_steps(name, "cuda")
-    monkeypatch.setattr("tercet.train.step.can_be_replayed", lambda *_: False)
-    assert_close(replayed, weights_after_four_steps(name, "cuda"), atol=1e-4, rtol=1e-3)
 
 
 @pytest.mark.parametrize(("name", "settings"), CASES)

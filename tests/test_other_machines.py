@@ -13,8 +13,7 @@ import pytest
 import torch
 from helpers import FACETED, QUICK, small_mufi
 from test_dense import SMALL, coco, untrained, write_moving_box  # noqa: F401 (a fixture)
-from test_devices import CASES, REPLAYED, loss_on, views_for, weights_after_four_steps
-from torch.testing import assert_close
+from test_devices import CASES, loss_on, views_for
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import tercet
@@ -64,16 +63,6 @@ def test_every_recipe_trains_and_no_step_waits(kind, name, scenes, pictures, fac
     with pretend.gpu(kind) as counts:
         tercet.pretrain(out=tmp_path, recipe=name, steps=2, **FACETED | options | {"device": kind})
     assert waits[-1] == 0 or kind == "mps"  # whose memory is the host's, so that its uploads may block
-
-
-@pytest.mark.parametrize("name", REPLAYED)
-def test_a_replayed_pass_trains_as_a_plain_one(name, monkeypatch):
-    replays = mock.create_autospec(pretend.Graph.replay, side_effect=pretend.Graph.replay)
-    monkeypatch.setattr(pretend.Graph, "replay", replays)
-    with pretend.gpu("cuda"):
-        replayed = weights_after_four_steps(name, "cuda")
-    assert replays.call_count == 3
-    assert_close(replayed, weights_after_four_steps(name, "cpu"))
 
 
 @KINDS

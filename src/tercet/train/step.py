@@ -5,7 +5,6 @@ import itertools
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext
-from functools import partial
 from typing import Any
 
 import torch
@@ -23,7 +22,6 @@ from tercet.runtime import ranks
 from tercet.runtime.hardware import autocast, choosing_kernels, reusing_memory, seed_device
 from tercet.train.optimiser import Optimiser
 from tercet.train.prefetch import Feed, overlapped
-from tercet.train.replaying import Replay, can_be_replayed
 
 # Weights. So light a model costs about as much as its batches, and leaves half the threads to the loader. Otherwise
 # each of its many short operations would wait for a core that the loader holds.
@@ -40,8 +38,6 @@ class Stepper:
         self.skipped = self.skipped_in_a_row = torch.zeros((), device=device)  # steps with a NaN
         self._forward: nn.Module = method
         self._trial = copy.deepcopy(method) if ranks.count() > 1 else None
-        self._is_warm = False
-        self._replay: Replay | None = None
 
     def _share(self, trial: Method, batch: Batch) -> None:
         """Looking for unused weights at every step waits for the device, so a copy shows once if there are any."""
@@ -58,7 +54,6 @@ class Stepper:
         """Around a series of steps. Compiling ends with it, since any other use has shapes of its own."""
         with ExitStack() as stack:
             stack.enter_context(reusing_memory(self._device))
-            stack.callback(setattr, self, "_replay", None)  # which holds a pass's memory
             if self._recipe.method.kind != "detect":  # whose pictures differ in size
                 stack.enter_context(choosing_kernels())
             is_light = sum(weight.numel() for weight in self.method.parameters()) < _LIGHT
@@ -89,12 +84,6 @@ class Stepper:
             (output.loss / train.accumulate).backward()
         return output
 
-    def _quickest_pass(self, batch: Batch, last: bool) -> Output:
-        if self._is_warm and not self._replay and can_be_replayed(self._recipe, self._device):
-            self._replay = Replay(partial(self._pass, last=True), self.method, batch, self._device)
-        self._is_warm = True
-        return self._replay(batch) if self._replay else self._pass(batch, last)
-
     def __call__(self, batches: Iterator[Batch], clock: Clock) -> Output:
         """The loss and its terms, averaged over the batch's parts, and the last part's embeddings."""
         train = self._recipe.train
@@ -109,7 +98,7 @@ class Stepper:
         before = self._statistics()
         kept = torch.cat([x.flatten() for x in before]) if before else None
         for part, batch in enumerate(itertools.islice(batches, train.accumulate), 1):
-            output = self._quickest_pass(batch, part == train.accumulate)
+            output = self._pass(batch, part == train.accumulate)
             for name, value in {"loss": output.loss, **output.terms}.items():
                 sums[name] = sums.get(name, 0) + value.detach() / train.accumulate
         # Gradients are the same on every rank by now, so a NaN on one makes them all skip the step.
@@ -129,11 +118,10 @@ class Stepper:
 def seconds_per_step(recipe: Recipe, feed: Feed, device: torch.device, patience: float) -> float:
     """Timed on a network of its own, for about `patience` seconds after warming up."""
     stepper, clock = Stepper(build_method(recipe), recipe, device), Clock(0, 1, 1)
-    least = 2 if can_be_replayed(recipe, device) else 1  # so that the graph is made while warming up
     with closing(overlapped(feed, device).batches()) as batches, stepper.running():
         for seconds in (patience / 4, patience):
             began, count = time.perf_counter(), 0
-            while count < least or ranks.either(time.perf_counter() - began < seconds)[0]:
+            while not count or ranks.either(time.perf_counter() - began < seconds)[0]:
                 stepper(batches, clock).loss.item()
                 count += 1
         return max(ranks.each((time.perf_counter() - began) / count))
