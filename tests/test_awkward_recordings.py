@@ -182,9 +182,9 @@ def test_brief_sounds_are_trained_on_and_scored(tmp_path):
 
 
 @needs_samples
-def test_the_briefest_spoken_digits_are_usable():
-    result = tercet.check(DATA / "audio/digits/val/6")
-    assert result["usable"] == len(result["files"]) > 0 and min(file["duration"] for file in result["files"]) < 0.2
+def test_every_spoken_digit_is_usable():
+    result = tercet.check(DATA / "audio/digits")
+    assert result["usable"] == len(result["files"]) == 3000
 
 
 @needs_ffmpeg

@@ -26,7 +26,7 @@ from tercet.train.checkpoint import load_checkpoint
 ENDLESS = ["--recipe=crisscross", "--size=tiny", "--batch-size=8", "--device=cpu", "--steps=99999", "--workers=2"]
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGUSR1])
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1])
 def test_a_signal_to_the_whole_group_saves_and_leaves_no_orphans(scenes, tmp_path, how):
     with started(command("pretrain", scenes, "--out", tmp_path, *ENDLESS)) as process:
         wait_for(tmp_path / "metrics.jsonl", process, size=1)
