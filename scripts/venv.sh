@@ -46,7 +46,7 @@ if ! cmp -s pyproject.toml "$installed"; then
     case $purpose in
     demo) .venv/bin/python -m pip install --quiet -e . ;;
     *)
-        .venv/bin/python -m pip install --quiet uv # which installs the rest several times as fast
+        .venv/bin/python -m pip install --quiet uv # which installs the rest twice as fast
         .venv/bin/uv pip install --quiet --python .venv -e ".[detection,onnx,policy]" --group "$purpose"
         ;;
     esac

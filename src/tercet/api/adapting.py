@@ -116,8 +116,9 @@ class Adapting:
 
     @cached_property
     def _facets_teachers(self) -> dict[str, Teacher]:
-        names = {} if self._teacher else self._request.teacher_names
-        device = self._request.device
+        method, device = self._request.recipe.method, self._request.device
+        assert isinstance(method, Adapted)
+        names = method.facet_teachers
         return {
             facet: teacher_of(open_encoder(name, device, lambda: ["video"]), facet) for facet, name in names.items()
         }
